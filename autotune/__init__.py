@@ -1,0 +1,1 @@
+"""Find the runtime flags that make a training job faster."""

@@ -1,0 +1,55 @@
+"""The `autotune` command. Command modules import the library inside their functions, so help is quick."""
+
+import importlib
+import importlib.util
+import sys
+
+import typer
+
+from autotune.errors import AutotuneError
+from autotune.masking import mask
+
+_COMMANDS = (
+    "search",
+    "check",
+    "resume",
+    "status",
+    "report",
+    "export",
+    "run",
+    "verify",
+    "lint",
+    "flags",
+    "read_log",
+    "cluster",
+)
+
+app = typer.Typer(
+    help="Find the runtime flags that make a training job faster, and prove the gain.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _name in _COMMANDS:
+    if not importlib.util.find_spec(f"autotune.cli.{_name}"):
+        continue
+    _command = getattr(importlib.import_module(f"autotune.cli.{_name}"), _name)
+    if isinstance(_command, typer.Typer):
+        app.add_typer(_command, name=_name)
+    else:
+        app.command()(_command)
+
+
+@app.callback()
+def _root() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="autotune")
+    except AutotuneError as error:
+        print(f"autotune: {mask(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_code)

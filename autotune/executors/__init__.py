@@ -1,0 +1,1 @@
+"""Where probes run: on this machine, or on a Ray cluster."""

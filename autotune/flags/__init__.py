@@ -1,0 +1,1 @@
+"""Flags, spaces and constraints, and what applies on a stack."""

@@ -1,0 +1,1 @@
+"""Reading, writing, exporting, applying and linting presets."""

@@ -1,0 +1,1 @@
+"""One launch: its supervisor, what is read from it, and why it failed."""

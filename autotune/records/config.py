@@ -1,0 +1,47 @@
+"""Configurations, and the domain that the planner draws them from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+Config = dict[str, str | None]
+"""The flags that differ from the baseline, each with its value as typed, or None for unset."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a configuration does to a job."""
+
+    env: dict[str, str] = field(default_factory=dict)
+    unset: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    python: dict[str, int] = field(default_factory=dict)
+    """Applied in process: `gc_interval`, `gc_threshold` and `gc_freeze` (True)."""
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """A flag as the planner sees it."""
+
+    name: str
+    values: tuple[str | None, ...]
+    """At least two, the baseline among them. In order if `ordered`, where None has no rank."""
+    baseline: str | None
+    ordered: bool = False
+    promise: float = 1.0
+    """How likely the flag is to matter, relative to a flag of which nothing is known."""
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A configuration that an expert or an earlier study recommends."""
+
+    name: str
+    config: Config
+
+
+@dataclass(frozen=True)
+class Domain:
+    dimensions: tuple[Dimension, ...]
+    priors: tuple[Prior, ...] = ()
+    allows: Callable[[Config], bool] = lambda config: True
+    """False if the configuration breaks a constraint or would waste a probe. True for the baseline."""

@@ -1,0 +1,50 @@
+"""What passes between the tuner, an executor and a supervisor. All of it survives JSON."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from autotune.records.config import Settings
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Nodes and GPUs that run one probe at a time."""
+
+    name: str
+    """Follows from the nodes and GPUs, so that equal names mean equal hardware across restarts."""
+    nodes: tuple[str, ...]
+    gpus: int = 0
+    """Over all of its nodes."""
+
+
+@dataclass(frozen=True)
+class ProbeSpec:
+    """One launch on one node."""
+
+    number: int
+    command: tuple[str, ...]
+    """May hold `{probe_dir}`, `{args}` and `{shim}`, which the supervisor fills in."""
+    settings: Settings
+    folder: str | None
+    """The probe's folder. With None the supervisor uses a temporary one and sends `log` events."""
+    cwd: str | None = None
+    """The supervisor's own is used where this one does not exist."""
+    env: dict[str, str] = field(default_factory=dict)
+    """Variables that are not flags, such as the rendezvous."""
+    step_regex: str | None = None
+    hook: dict[str, Any] = field(default_factory=dict)
+    """Options for the hook."""
+    secrets: tuple[str, ...] = ()
+    """Masked in the log."""
+
+
+@dataclass(frozen=True)
+class Event:
+    """News from one node of a probe. Each node ends with exactly one `exit` or `lost`."""
+
+    number: int
+    node: int
+    """Its position in the slot."""
+    kind: Literal["started", "report", "sample", "memory", "log", "exit", "lost"]
+    data: dict[str, Any] = field(default_factory=dict)
+    """A `log` has `text` and a `lost` has `reason`. Executors pass the rest on unread."""

@@ -1,0 +1,68 @@
+"""The answer of a search, and the evidence for it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from autotune.records.config import Config, Settings
+
+Verdict = Literal["improved", "no_gain", "unconfirmed"]
+Objective = Literal["step-time", "startup", "memory", "job-time"]
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """One cost over another, with its 95% interval where there is one."""
+
+    estimate: float
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What one flag of a preset is worth."""
+
+    flag: str
+    ratio: Ratio
+    """The cost without it over the cost with it."""
+    measured: bool = False
+    """True if the preset was launched without it; otherwise the ratio is the model's estimate."""
+    alternatives: Config = field(default_factory=dict)
+    """Other flags, any one of which gives the same gain."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    speedup: float | None = None
+    """The baseline's cost over the preset's, from the confirmation alone."""
+    interval: tuple[float, float] | None = None
+    objective: Objective = "step-time"
+    pairs: int = 0
+    summary: str = ""
+    """The verdict in a sentence."""
+    effects: tuple[Effect, ...] = ()
+    others: dict[str, Ratio] = field(default_factory=dict)
+    """Baseline over preset on the objectives that were not tuned."""
+    probes: int = 0
+    gpu_hours: float = 0.0
+    payback_hours: float | None = None
+    """Hours of training on one slot after which the preset has saved what the search took."""
+    caveats: tuple[str, ...] = ()
+    """What could not be checked."""
+
+
+@dataclass(frozen=True)
+class Preset:
+    """In the file, the fields of `settings` stand at the top level."""
+
+    settings: Settings
+    verdict: Verdict | None = None
+    """None in a hand-written preset."""
+    flags: Config = field(default_factory=dict)
+    """The configuration that `settings` came from."""
+    descriptions: dict[str, str] = field(default_factory=dict)
+    """By flag name."""
+    evidence: Evidence | None = None
+    workload: dict[str, Any] = field(default_factory=dict)
+    """The fields of a `Workload` that are set, with secrets masked."""
+    stack: dict[str, Any] = field(default_factory=dict)
+    """The fields of a `Stack` that are known."""

@@ -1,0 +1,58 @@
+"""Where a job runs."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Stack:
+    """None means "not known", except for `te` and `nccl` on a stack whose `device` is known: "absent"."""
+
+    device: Literal["cpu", "cuda"] | None = None
+    gpu: str | None = None
+    gpu_memory_gib: float | None = None
+    capability: str | None = None
+    """CUDA compute capability, such as "9.0"."""
+    nodes: int | None = None
+    gpus_per_node: int | None = None
+    ranks: int | None = None
+    cpus: int | None = None
+    """Usable cores of one node."""
+    python: str | None = None
+    torch: str | None = None
+    cuda: str | None = None
+    cudnn: str | None = None
+    nccl: str | None = None
+    te: str | None = None
+    facts: dict[str, str] = field(default_factory=dict)
+    """What is known of the job, by the names of `FACTS`. A missing name is not known."""
+
+
+FACTS = {
+    "framework": "megatron, megatron-bridge, nemo, torchtitan, hf-trainer, deepspeed, litgpt, lightning, "
+    "nccl-tests, builtin or none",
+    "backend": "the process group's backend: nccl, gloo or none",
+    "tp": "tensor-parallel size",
+    "cp": "context-parallel size",
+    "pp": "pipeline-parallel size",
+    "ep": "expert-parallel size",
+    "sequence_parallel": "true or false",
+    "fsdp": "true or false",
+    "distributed_optimizer": "true or false",
+    "moe": "true or false",
+    "lora": "true or false",
+    "uses_te": "true if the model has Transformer Engine layers",
+    "fp8": "the FP8 recipe: none, delayed, current, blockwise or mxfp8",
+    "fp8_attention": "true or false",
+    "fp8_param_gather": "true or false",
+    "tp_overlap": "true or false",
+    "atomic_gemm": "true or false",
+    "nccl_ub": "true if NCCL user buffers are registered",
+    "cuda_graphs": "true or false",
+    "compile": "true if torch.compile is used",
+    "deterministic": "true or false",
+    "pinned_memory": "true or false",
+    "network": "between nodes: ib, socket or efa",
+    "nvlink": "true or false",
+    "preloads": "installed replacements for malloc, as paths joined by colons",
+}

@@ -1,0 +1,126 @@
+"""What a study was asked to do, and what it learnt from its first probe."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from autotune.records.config import Prior
+from autotune.records.preset import Objective
+from autotune.records.stack import Stack
+
+State = Literal["running", "interrupted", "finished", "failed"]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Totals for the study. None sets no limit."""
+
+    probes: int | None = None
+    time_s: float | None = None
+    gpu_hours: float | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of a search."""
+
+    command: tuple[str, ...] = ()
+    model: str | None = None
+    trainer: dict[str, str] = field(default_factory=dict)
+    spaces: tuple[str, ...] = ()
+    budget: Budget = Budget()
+    seed: int = 0
+    objective: Objective = "step-time"
+    min_gain: float = 0.005
+    job_steps: int | None = None
+    speed_margin: float = 0.02
+    memory_margin: float = 0.03
+    allow_precision: bool = False
+    caches: Literal["cold", "warm"] | None = None
+    steps: int | None = None
+    timeout_s: float | None = None
+    step_regex: str | None = None
+    framework: str | None = None
+    facts: dict[str, str] = field(default_factory=dict)
+    probe_args: tuple[str, ...] = ()
+    warm_starts: tuple[str, ...] = ()
+    nodes: int = 1
+    gpus_per_node: int | None = None
+    executor: Literal["local", "ray"] = "local"
+    ray_address: str | None = None
+    share_nodes: bool = False
+    cluster_wait_s: float = 600.0
+    storage: str | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What is timed."""
+
+    command: tuple[str, ...]
+    """As launched, with the probe-safe overrides."""
+    model: str | None = None
+    trainer: dict[str, str] = field(default_factory=dict)
+    """The built-in trainer's options, as the user gave them."""
+    proxy: bool = False
+    notes: tuple[str, ...] = ()
+    """Sentences on what was scaled down or overridden."""
+    facts: dict[str, str] = field(default_factory=dict)
+    """What the command says of the job, by the names of `FACTS`."""
+    step_regex: str | None = None
+
+
+@dataclass(frozen=True)
+class Method:
+    """How probes are timed. The first baseline chooses it."""
+
+    source: str
+    """`hook`, `regex`, `wall` or the name of a log format."""
+    steps: int
+    period: int | None = None
+    """The job stalls every this many steps, so a window holds whole periods."""
+    scale: float = 1.0
+    """For a log that has only a rate: the seconds of a step times that rate."""
+    loss_source: str | None = None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the first baseline saw inside the ranks."""
+
+    stack: Stack
+    method: Method
+    env: dict[str, str] | None = None
+    """The watched variables that were set. None if the hook stayed silent."""
+    argv: tuple[str, ...] | None = None
+    hook_steps: bool = False
+    """Whether the hook saw steps, without which it cannot schedule collections."""
+    manual_gc: bool = False
+    """Whether the job turns automatic collection off by itself."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a study stores beside its probes. Secrets are masked."""
+
+    request: Request
+    workload: Workload
+    space: dict[str, Any]
+    """The resolved space, so that a study outlives its files and our catalogue."""
+    machine: Stack
+    """The stack as seen from outside the job."""
+    inherited: dict[str, str]
+    """The watched variables that the job inherits."""
+    cwd: str
+    invocation: tuple[str, ...] = ()
+    """The command line that reproduces the study."""
+    priors: tuple[Prior, ...] = ()
+    """From `--warm-start`."""
+    survey: Survey | None = None
+    searched: tuple[str, ...] = ()
+    dropped: dict[str, str] = field(default_factory=dict)
+    """Flags that are not searched, each with its reason."""
+    set_aside: dict[str, str] = field(default_factory=dict)
+    """Slots that are no longer used, each with its reason."""
+    round: int = 0
+    state: State = "running"
+    error: str = ""

@@ -1,0 +1,1 @@
+"""A study as an HTML page or a short Markdown summary."""

@@ -1,0 +1,1 @@
+"""The planner, its Optuna sampler and the statistics. Pure: no I/O."""

@@ -1,0 +1,1 @@
+"""Optuna storage and the study folder."""

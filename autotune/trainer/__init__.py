@@ -1,0 +1,1 @@
+"""The built-in torch workload. To the tuner it is one more command."""

@@ -1,0 +1,1 @@
+"""The search loop, and the shorter `check` and `verify` built on it."""

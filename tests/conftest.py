@@ -1,0 +1,52 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(scope="session")
+def require():
+    """Finds a program, given by name or path. Without it the test is skipped, or fails in CI."""
+
+    def find(program):
+        if path := shutil.which(program):
+            return path
+        return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+    return find
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the real command in the test's folder, and checks its exit code."""
+
+    def run(*args, code=0, env=None, timeout=600):
+        done = subprocess.run(
+            [sys.executable, "-m", "autotune", *map(str, args)],
+            cwd=tmp_path,
+            env=os.environ | (env or {}),
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+        assert done.returncode == code, done.stdout + done.stderr
+        return done
+
+    return run
