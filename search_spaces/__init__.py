@@ -1,0 +1,1 @@
+"""The flag catalogue, its constraints and the published expert presets, as YAML."""
