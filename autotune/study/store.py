@@ -1,0 +1,235 @@
+"""The study folder: its setup, its probes and its lock."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend
+from pydantic import TypeAdapter, ValidationError
+
+from autotune import files
+from autotune.errors import AutotuneError, InputError
+from autotune.records.config import Dimension
+from autotune.records.probe import Probe
+from autotune.records.study import Setup, State
+from autotune.study.journal import Journal, Reserve
+from autotune.study.lock import StudyLock, is_held
+from autotune.study.trials import Trials, probe_of
+
+if TYPE_CHECKING:
+    from autotune.study.database import Database
+
+FORMAT = 1
+_STUDY_NAME = "autotune"
+_SETUP = TypeAdapter(Setup)
+
+
+class Study:
+    """What a study folder holds. `open` one to read it, and `acquire` it to search."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.preset_path = folder / "preset.yaml"
+        self.report_path = folder / "report.html"
+        self.journal_path = folder / "journal.log"
+        self._setup_path = folder / "study.json"
+        self._lock_path = folder / "study.lock"
+        self.setup: Setup | None = None
+        self.probes: list[Probe] = []
+        self._live = False
+
+    @staticmethod
+    def open(folder: Path | str) -> "Study":
+        """A snapshot. Nothing is written, so it works beside a live search and on a read-only folder."""
+        study = Study(Path(folder))
+        # In this order, a search that ends meanwhile is not taken for an interrupted one.
+        study._live = is_held(study._lock_path)
+        study.setup = study._read_setup()
+        if study.setup is None:
+            why = "it has no study.json" if study.folder.is_dir() else "there is no such folder"
+            raise InputError(f"{folder} is not a study: {why}.")
+        if study.journal_path.exists():
+            study._read_probes(JournalFileBackend(str(study.journal_path)))
+        if not study._live:
+            study.probes = [_closed(probe) for probe in study.probes]
+        return study
+
+    @staticmethod
+    def acquire(folder: Path | str, storage: str | None = None) -> "LiveStudy":
+        """The study for writing, created if need be. Without `storage`, that of its setup is used."""
+        return LiveStudy(Path(folder), storage)
+
+    @property
+    def state(self) -> State:
+        state = self.setup.state if self.setup else "running"
+        return "interrupted" if state == "running" and not self._live else state
+
+    def probe_folder(self, number: int) -> Path:
+        return self.folder / "probes" / f"{number:04d}"
+
+    def _read_setup(self) -> Setup | None:
+        try:
+            data = json.loads(self._setup_path.read_bytes())
+            if data["format"] > FORMAT:
+                raise InputError(
+                    f"{self.folder} is from a newer autotune (format {data['format']}). Upgrade to read it."
+                )
+            return _SETUP.validate_python(data)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise InputError(f"Cannot read {self._setup_path}: {error.strerror}.") from None
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self._setup_path} is damaged or not autotune's: {_fault(error)}.") from None
+
+    def _read_probes(self, backend: JournalFileBackend) -> Trials:
+        try:
+            trials = Trials(JournalStorage(backend), _STUDY_NAME)
+            self.probes = [probe_of(trial) for trial in trials.frozen()]
+        except OSError as error:
+            raise InputError(f"Cannot read {self.journal_path}: {error.strerror}.") from None
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self.journal_path} is damaged: {_fault(error)}.") from None
+        return trials
+
+
+class LiveStudy(Study):
+    """A study whose lock this process holds. Every change is on disk when its call returns."""
+
+    def __init__(self, folder: Path, storage: str | None) -> None:
+        super().__init__(folder)
+        self._reserve = Reserve(folder / ".reserve")
+        self._database: Database | None = None
+        self._cleanup = contextlib.ExitStack()
+        try:
+            self._take_lock()
+            self._recover()
+            if url := storage or (self.setup and self.setup.request.storage):
+                self._connect(url)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> "LiveStudy":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._cleanup.close()
+        self._live = False
+
+    def save(self, setup: Setup) -> None:
+        text = json.dumps({"format": FORMAT, **dataclasses.asdict(setup)}, indent=1) + "\n"
+        self._lock.check()
+        try:
+            files.write_text(self._setup_path, text)
+        except AutotuneError:
+            if not self._reserve.spend():
+                raise
+            files.write_text(self._setup_path, text)
+        self.setup = setup
+
+    def begin(self, probe: Probe, dimensions: Sequence[Dimension]) -> None:
+        if probe.number != len(self.probes):
+            raise ValueError(f"probe {probe.number} cannot follow {len(self.probes)} probes")
+        trial = self._trials.draft(probe, dimensions)
+        with self._writing():
+            self._reserve.hold()  # no probe starts unless its result can be kept
+            self._trials.add(trial)
+        self.probes.append(probe)
+        with self._mirroring() as database:
+            if database:
+                database.add(trial)
+
+    def finish(self, probe: Probe) -> None:
+        with self._writing():
+            self._trials.finish(probe)
+        self.probes[probe.number] = probe
+        with self._mirroring() as database:
+            if database:
+                database.finish(probe)
+
+    def _take_lock(self) -> None:
+        is_new = self._read_setup() is None
+        try:
+            if is_new and not self._lock_path.exists():
+                self._refuse_strangers_files()
+            created = not self.folder.exists()
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._lock = StudyLock(self._lock_path)
+        except OSError as error:
+            why = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise InputError(f"Cannot write to the study folder {self.folder}: {why}.") from None
+        self._live = True
+        self._cleanup.callback(self._remove_if_unused, created)
+        self._cleanup.callback(self._lock.release)
+        self._cleanup.callback(self._reserve.spend)
+
+    def _refuse_strangers_files(self) -> None:
+        for path in (self.preset_path, self.report_path, self.journal_path, self.probe_folder(0).parent):
+            if path.exists():
+                raise InputError(
+                    f"{self.folder} is not a study, and a search would overwrite its {path.name}. "
+                    "Choose another --study."
+                )
+
+    def _remove_if_unused(self, created: bool) -> None:
+        with contextlib.suppress(OSError):
+            if not self._setup_path.exists() and not self.journal_path.stat().st_size:
+                self.journal_path.unlink()
+                self._lock_path.unlink()
+                if created:
+                    self.folder.rmdir()
+
+    def _recover(self) -> None:
+        self.setup = self._read_setup()
+        with self._writing():
+            self._trials = self._read_probes(Journal(self.journal_path, self._reserve))
+        for trial, probe in zip(self._trials.frozen(), self.probes, strict=True):
+            if not trial.state.is_finished():
+                self.finish(_closed(probe))
+
+    def _connect(self, url: str) -> None:
+        from autotune.study.database import Database  # SQLAlchemy is slow to import
+
+        self._database = Database(url, self.folder, self._trials.frozen())
+        self._cleanup.callback(self._database.close)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        self._lock.check()
+        try:
+            yield
+        except OSError as error:
+            raise AutotuneError(
+                f"Cannot write to {self.folder}: {error.strerror}. The finished probes are kept: "
+                "once that is put right, run the same command to continue."
+            ) from None
+
+    @contextlib.contextmanager
+    def _mirroring(self) -> Iterator["Database | None"]:
+        """A lost database is reported once, so that the search can still store its last probes."""
+        try:
+            yield self._database
+        except AutotuneError:
+            self._database = None
+            raise
+
+
+def _closed(probe: Probe) -> Probe:
+    if probe.outcome != "running":
+        return probe
+    return dataclasses.replace(probe, outcome="interrupted", reason="the search was killed")
+
+
+def _fault(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc'])) or 'a record'}: {first['msg']}"
+    return f"it has no {error}" if isinstance(error, KeyError) else str(error)
