@@ -1,0 +1,70 @@
+"""Applying a preset to the running process."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+
+from autotune.hook import settings as python_settings
+from autotune.presets.reading import load_preset
+from autotune.records.preset import Preset
+
+_READ_AT_START = ("LD_", "MALLOC_", "GLIBC_", "TCMALLOC_", "PYTHON")
+_READ_ON_IMPORT = {
+    "torch": ("OMP_", "GOMP_", "KMP_", "MKL_"),
+    "torch._dynamo.config": ("TORCH_DYNAMO_", "TORCHDYNAMO_"),
+    "torch._inductor.config": ("TORCHINDUCTOR_",),
+    "transformer_engine": ("NVTE_TORCH_COMPILE",),
+}
+_ALLOCATOR = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+# Transformer Engine reads most of its variables as layers are built, and building one starts CUDA.
+_READ_WITH_CUDA = ("CUDA_", "CUBLAS", "CUDNN_", "TORCH_BLAS_", "NVTE_", "UB_", *_ALLOCATOR)
+_READ_WITH_GROUP = ("NCCL_", "TORCH_NCCL_", "GLOO_")
+
+
+def apply(preset: Preset | str | Path) -> list[str]:
+    """Set the preset's variables and gc settings in this process, and return its argument flags.
+
+    Call it first, before torch is imported. A RuntimeWarning names each variable that comes too late
+    for this process. It is set all the same, for the processes that this one starts.
+    """
+    settings = (preset if isinstance(preset, Preset) else load_preset(preset)).settings
+    wanted = dict.fromkeys(settings.unset) | settings.env
+    late = [
+        f"{name} ({reason})"
+        for name, value in wanted.items()
+        if value != os.environ.get(name) and (reason := _why_late(name, value))
+    ]
+    if late:
+        warnings.warn(
+            f"Too late to take effect in this process: {', '.join(late)}. "
+            "Start the job with `autotune run PRESET -- COMMAND`.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    for name in settings.unset:
+        os.environ.pop(name, None)
+    os.environ.update(settings.env)
+    python_settings.apply(dict(settings.python))
+    return list(settings.args)
+
+
+def _why_late(name: str, value: str | None) -> str | None:
+    if name.startswith(_READ_AT_START):
+        return "read only when a process starts"
+    for module, prefixes in _READ_ON_IMPORT.items():
+        if module in sys.modules and name.startswith(prefixes):
+            return f"{module} is already imported"
+    if not (torch := sys.modules.get("torch")):
+        return None
+    if name in _ALLOCATOR and "backend" in f"{value}{os.environ.get(name)}":
+        return "torch chose its allocator backend on import"
+    if name.startswith(_READ_WITH_CUDA) and torch.cuda.is_initialized():
+        return "CUDA is already initialised"
+    if (
+        name.startswith(_READ_WITH_GROUP)
+        and torch.distributed.is_available()
+        and torch.distributed.is_initialized()
+    ):
+        return "the process group already exists"
+    return None

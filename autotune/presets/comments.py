@@ -1,0 +1,89 @@
+"""What a preset and its exports say in their comments."""
+
+import textwrap
+from collections.abc import Iterable
+
+from autotune.records.preset import Effect, Preset, Ratio
+
+_WIDTH = 108
+_WORDS = {
+    "step-time": ("slower", "faster"),
+    "startup": ("slower to start", "faster to start"),
+    "memory": ("more memory", "less memory"),
+    "job-time": ("longer job", "shorter job"),
+}
+
+
+def comment(sentences: Iterable[str], indent: str = "") -> list[str]:
+    """Lines that stay a comment in YAML, Python, shells and env files, whatever the text holds."""
+    lines = []
+    for sentence in sentences:
+        printable = "".join(character if character.isprintable() else " " for character in sentence)
+        wrapped = textwrap.wrap(
+            printable, _WIDTH - len(indent), break_long_words=False, break_on_hyphens=False
+        )
+        lines += [f"{indent}# {line}" for line in wrapped]
+    return lines
+
+
+def heading(preset: Preset) -> list[str]:
+    """What a reader must know before using the preset."""
+    sentences = []
+    if preset.workload.get("proxy"):
+        notes = " ".join(preset.workload.get("notes", ()))
+        sentences.append(f"PROXY: measured on a scaled-down stand-in, not on the real job. {notes}")
+    if preset.evidence and preset.evidence.summary:
+        sentences.append(preset.evidence.summary)
+    return sentences
+
+
+def about(preset: Preset, name: str) -> list[str]:
+    """A description and effect for each flag behind a variable or a `python.` setting."""
+    flags = _flags_behind(preset, name)
+    return [
+        text if flag == name else f"{flag.removeprefix(f'{name}.')}: {text}"
+        for flag in flags
+        if (text := _about_flag(preset, flag))
+    ]
+
+
+def about_args(preset: Preset) -> list[str]:
+    """The same for the flags that stand behind no variable or Python setting."""
+    settings = preset.settings
+    names = [*settings.env, *settings.unset, *(f"python.{key}" for key in settings.python)]
+    taken = {flag for name in names for flag in _flags_behind(preset, name)}
+    flags = [flag for flag in preset.flags if flag not in taken] if settings.args else []
+    return [f"{flag}: {text}" for flag in flags if (text := _about_flag(preset, flag))]
+
+
+def _flags_behind(preset: Preset, name: str) -> list[str]:
+    return [name, *(flag for flag in preset.flags | preset.descriptions if flag.startswith(f"{name}."))]
+
+
+def _about_flag(preset: Preset, flag: str) -> str:
+    sentences = [preset.descriptions.get(flag, "").strip()]
+    if evidence := preset.evidence:
+        undoes = flag in preset.flags and preset.flags[flag] is None
+        effects = (effect for effect in evidence.effects if effect.flag == flag)
+        sentences += [_effect(effect, evidence.objective, undoes) for effect in effects]
+    return " ".join(filter(None, sentences))
+
+
+def _effect(effect: Effect, objective: str, undoes: bool) -> str:
+    text = "If left set" if undoes else "Without it"
+    text += f": {_change(effect.ratio, objective)}" + (
+        "." if effect.measured else ", by the model's estimate."
+    )
+    if others := [f"no {name}" if v is None else f"{name}={v}" for name, v in effect.alternatives.items()]:
+        text += f" The same gain comes with {' or '.join(others)}."
+    return text
+
+
+def _change(ratio: Ratio, objective: str) -> str:
+    worse, better = _WORDS[objective]
+    sign, word = (1, worse) if ratio.estimate >= 1 else (-1, better)
+    text = f"{abs(ratio.estimate - 1):.1%} {word}"
+    if not ratio.interval:
+        return f"{text} (no interval)"
+    low, high = sorted(sign * (end - 1) * 100 for end in ratio.interval)
+    return f"{text} ({low:.1f} to {high:.1f})"

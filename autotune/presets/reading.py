@@ -1,0 +1,224 @@
+"""Loading a preset from its file, from a study, or from a script or env file of variables."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any, get_args, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+
+from autotune.errors import InputError, suggest
+from autotune.files import read_text
+from autotune.flags.yaml_text import Table, Text, error_at, parse_yaml, plain
+from autotune.masking import mask
+from autotune.presets.assignments import read_assignments
+from autotune.presets.shell_words import NAME
+from autotune.presets.writing import FORMAT
+from autotune.records.config import Settings
+from autotune.records.preset import Evidence, Preset, Verdict
+from autotune.records.stack import Stack
+from autotune.records.study import Workload
+
+MAX_FLAGS = 500
+
+_KEYS = (
+    *("format", "verdict", "env", "unset", "args", "python"),
+    *("evidence", "workload", "stack", "flags", "descriptions"),
+)
+_PYTHON = ("gc_interval", "gc_threshold", "gc_freeze")
+_SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_MAX_INT = 2**31 - 1  # what gc.set_threshold takes
+_LOOKS_LIKE_YAML = re.compile(r"""\A\s*\{\s*["']?\w+["']?\s*:|^["']?format["']?[ \t]*:""", re.MULTILINE)
+
+_log = logging.getLogger("autotune")
+
+
+def load_preset(path: str | Path) -> Preset:
+    """The preset in a YAML or JSON file, in a study folder, or in a shell or env file of variables."""
+    file = Path(path).expanduser()
+    if file.is_dir():
+        if not (file / "preset.yaml").exists():
+            raise InputError(
+                f"{file} has no preset.yaml. A study gets one when its search ends: "
+                f"see `autotune status {file}`."
+            )
+        file /= "preset.yaml"
+    text = read_text(file)
+    if file.suffix.lower() in (".yaml", ".yml", ".json") or _LOOKS_LIKE_YAML.search(text):
+        preset = _Document(str(file)).preset(parse_yaml(text, str(file)))
+    else:
+        preset = Preset(_variables(text, file))
+    count = len(preset.settings.env) + len(preset.settings.unset) + len(preset.settings.python)
+    if max(count, len(preset.flags)) > MAX_FLAGS:
+        raise InputError(f"{file} has more than the limit of {MAX_FLAGS} flags.")
+    return preset
+
+
+def _variables(text: str, file: Path) -> Settings:
+    assignments = read_assignments(text, file.name)
+    if not assignments:
+        raise InputError(f"{file} sets no variables. Give lines of NAME=value, or a preset with `format: 1`.")
+    last = {found.name: found for found in assignments}
+    if len(last) > MAX_FLAGS:
+        raise InputError(f"{file} has more than the limit of {MAX_FLAGS} flags.")
+    contested = {found.name for found in assignments if found.value != last[found.name].value}
+    values = {}
+    for name, found in last.items():
+        where = f"{file}, line {found.line}"
+        if not found.known:
+            _log.warning(
+                f"{where}: {name} is left out, because only running the script would tell its value."
+            )
+        elif found.value and mask(f"{name}={found.value}") != f"{name}={found.value}":
+            _log.warning(f"{where}: {name} is left out, because it holds a secret. Export it yourself.")
+        elif found.value and re.fullmatch(r"[\u2018-\u201f].*[\u2018-\u201f]", found.value):
+            raise InputError(f"{where}: {name} has curly quotes, which a job would see. Use straight ones.")
+        else:
+            values[name] = found.value
+            if name in contested:
+                _log.warning(f"{where}: {name} has several values in the file. This last one is used.")
+    return Settings(
+        env={name: value for name, value in values.items() if value is not None},
+        unset=tuple(name for name, value in values.items() if value is None),
+    )
+
+
+class _Document:
+    def __init__(self, source: str) -> None:
+        self._source = source
+
+    def preset(self, root: Any) -> Preset:
+        if not isinstance(root, Table):
+            raise self._error(
+                root, "not a preset. One starts with `format: 1`, and has variables under `env`."
+            )
+        self._check_format(root)
+        for key in root:
+            if key not in _KEYS:
+                advice = " Indent variables under `env`." if key.isupper() else suggest(key, _KEYS)
+                raise self._error(key, f"a preset has no field {key}.{advice}")
+        parts = {str(key): value for key, value in root.items()}
+        if "env" not in parts:
+            raise self._error(None, "`env` is missing. If there are no variables, write `env: {}`.")
+        verdict = parts.get("verdict")
+        if verdict is not None and verdict not in get_args(Verdict):
+            raise self._error(
+                verdict, f"unknown verdict {verdict}.{suggest(str(verdict), get_args(Verdict))}"
+            )
+        return Preset(
+            settings=self._settings(parts),
+            verdict=plain(verdict),
+            flags=self._typed(parts.get("flags") or {}, dict[str, str | None], "flags"),
+            descriptions=self._typed(parts.get("descriptions") or {}, dict[str, str], "descriptions"),
+            evidence=self._evidence(parts.get("evidence")),
+            workload=self._fields(parts, "workload", Workload),
+            stack=self._fields(parts, "stack", Stack),
+        )
+
+    def _check_format(self, root: Table) -> None:
+        number = root.get(Text("format"))
+        if number is None:
+            raise self._error(None, f"`format` is missing. Start the preset with `format: {FORMAT}`.")
+        whole = re.fullmatch(r"0*([1-9][0-9]{0,8})(?:\.0*)?", str(number))
+        if not whole:
+            raise self._error(number, f"the format must be {FORMAT}, not {number}.")
+        if int(whole[1]) > FORMAT:
+            raise self._error(
+                number, f"format {number} is newer than this autotune reads ({FORMAT}). Upgrade autotune."
+            )
+
+    def _settings(self, parts: dict[str, Any]) -> Settings:
+        env = {}
+        for name, value in self._table(parts, "env").items():
+            if value is None:
+                raise self._error(
+                    name, f'{name} has no value. Write "" if it is empty, or list it in `unset`.'
+                )
+            env[self._name(name)] = self._text(value, f"the value of {name}")
+        unset = [self._name(name) for name in self._list(parts, "unset")]
+        for name in self._list(parts, "unset"):
+            if name in env:
+                raise self._error(name, f"{name} is in both `env` and `unset`.")
+        if isinstance(args := parts.get("args"), Text) and " " in args:
+            raise self._error(args, '`args` must be a list of words, such as ["--batch", "8"].')
+        return Settings(
+            env=env,
+            unset=tuple(dict.fromkeys(unset)),
+            args=tuple(self._text(word, "an argument") for word in self._list(parts, "args")),
+            python=self._python(self._table(parts, "python")),
+        )
+
+    def _python(self, table: Table) -> dict[str, int]:
+        python: dict[str, int] = {}
+        for name, value in table.items():
+            if name not in _PYTHON:
+                raise self._error(name, f"unknown Python setting {name}.{suggest(name, _PYTHON)}")
+            if name == "gc_freeze":
+                if str(value).lower() not in _SWITCH:
+                    raise self._error(name, f"gc_freeze must be true or false, not {value}.")
+                if _SWITCH[value.lower()]:
+                    python["gc_freeze"] = True
+            elif (
+                re.fullmatch(r"[0-9]{1,10}", digits := str(value).replace("_", ""))
+                and 0 < int(digits) <= _MAX_INT
+            ):
+                python[str(name)] = int(digits)
+            else:
+                raise self._error(name, f"{name} must be a whole number from 1 to {_MAX_INT}, not {value}.")
+        return python
+
+    def _evidence(self, node: Any) -> Evidence | None:
+        evidence: Evidence | None = self._typed(node, Evidence, "evidence") if node else None
+        return evidence
+
+    def _fields(self, parts: dict[str, Any], key: str, record: type) -> dict[str, Any]:
+        """Fields that a later version added stay text."""
+        types = get_type_hints(record)
+        return {
+            str(name): self._typed(value, types.get(name, Any), f"{key}.{name}")
+            for name, value in self._table(parts, key).items()
+            if value is not None
+        }
+
+    def _typed(self, node: Any, kind: Any, label: str) -> Any:
+        try:
+            return TypeAdapter(kind).validate_python(plain(node))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            for step in problem["loc"]:
+                if step in (
+                    range(len(node)) if isinstance(node, list) else node if isinstance(node, dict) else ()
+                ):
+                    node, label = node[step] or node, f"{label}.{step}"
+            raise self._error(node, f"{label} is wrong: {problem['msg']}.") from None
+
+    def _table(self, parts: dict[str, Any], key: str) -> Table:
+        node = parts.get(key) or Table()
+        if not isinstance(node, Table):
+            raise self._error(
+                node, f"`{key}` must hold `name: value` entries, with a space after each colon."
+            )
+        return node
+
+    def _list(self, parts: dict[str, Any], key: str) -> list[Any]:
+        node = parts.get(key) or []
+        if isinstance(node, Table):
+            raise self._error(node, f"`{key}` must be a list.")
+        if isinstance(node, list) and None in node:
+            raise self._error(node, f"`{key}` has an empty or null item. Quote it if it is text.")
+        return node if isinstance(node, list) else [node]
+
+    def _name(self, node: Any) -> str:
+        if not isinstance(node, str) or not re.fullmatch(NAME, node):
+            raise self._error(node, f"{plain(node)!r} is not a variable's name: use letters, digits and _.")
+        return str(node)
+
+    def _text(self, node: Any, label: str) -> str:
+        if not isinstance(node, Text):
+            raise self._error(node, f"{label} must be text. Put it in quotes.")
+        if "\0" in node:
+            raise self._error(node, f"{label} holds a NUL character, which no process can be given.")
+        return str(node)
+
+    def _error(self, node: object, message: str) -> InputError:
+        return error_at(self._source, node, message)

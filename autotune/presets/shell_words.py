@@ -1,0 +1,209 @@
+"""Splitting shell text into commands and words, without running any of it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from autotune.files import MAX_BYTES
+
+NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+
+_BLANKS = re.compile(r"(?:[ \t\xa0]|\\[ \t]*\n)+")
+_PLAIN = re.compile(r"""[^ \t\xa0\n;&|()<>'"\\$`]+""")
+_IN_QUOTES = re.compile(r'[^"\\$`]+')
+_REDIRECT = re.compile(r"(?:\d{1,2}|&)?(<<<|<<-?|[<>]&|>>|>\||[<>])[ \t]*")
+_VARIABLE = re.compile(rf"\$({NAME}|[0-9@*#?$!-])")
+_BRACED = re.compile(rf"\$\{{({NAME}|\d+)(?:(:?)[-=](.*))?\}}", re.DOTALL)
+_C_STRING = re.compile(r"\$'((?:[^'\\]|\\.)*)'", re.DOTALL)
+_C_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{1,2}|[0-7]{1,3}|.)", re.DOTALL)
+_C_LETTERS = dict(zip("abefnrtv\\'\"", "\a\b\x1b\f\n\r\t\v\\'\"", strict=True))
+_NESTING = re.compile(r"""\\.|'[^'\n]*'|"(?:[^"\\\n]|\\.)*"|[(){}]""", re.DOTALL)
+_BACKTICKS = re.compile(r"`(?:[^`\\]|\\.)*`?", re.DOTALL)
+_MAX_DEPTH = 8
+
+
+@dataclass
+class Word:
+    line: int
+    source: str = ""
+    text: str = ""
+    """Without its quotes. An expansion whose result is not known stays as it was typed."""
+    literal: bool = True
+    known: bool = True
+    closed: bool = True
+    """False if a quote or bracket in it never ends."""
+
+
+@dataclass
+class Command:
+    words: list[Word] = field(default_factory=list)
+    inputs: list[Word] = field(default_factory=list)
+    """Its here-documents."""
+    comment: Word | None = None
+
+
+class Scanner:
+    """Takes any text. Whoever consumes the commands keeps `variables` up to date between them."""
+
+    def __init__(self, text: str, line: int = 1, outer: "Scanner | None" = None) -> None:
+        self._text = text
+        self._at = 0
+        self._line, self._counted = line, 0
+        self._root: Scanner = outer._root if outer else self
+        self._room = MAX_BYTES  # for expanded text: A=$A$A doubles with each line
+        self.variables: dict[str, str | None] = outer.variables if outer else {}
+        """None stands for a value that only running the script would tell."""
+        self._depth: int = outer._depth + 1 if outer else 0
+
+    def commands(self) -> Iterator[Command]:
+        command = Command()
+        awaiting: list[tuple[list[Word], str]] = []
+        while self._at < len(self._text):
+            character = self._text[self._at]
+            if self._take(_BLANKS):
+                continue
+            if character == "#":
+                command.comment = Word(self._line_now(), text=self._until("\n"))
+            elif redirect := self._take(_REDIRECT):
+                target = self._word()
+                if redirect[1] in ("<<", "<<-"):
+                    awaiting.append((command.words, target.text))
+            elif character in "\n;&|()":
+                self._at += 1
+                yield command
+                command = Command()
+                if character == "\n":
+                    for words, end in awaiting:
+                        program = [word for word in words[:3] if "=" not in word.source]
+                        yield Command(program, [self._here_document(end)])
+                    awaiting = []
+            else:
+                command.words.append(self._word())
+        yield command
+
+    def within(self, word: Word) -> "Scanner":
+        """A scanner for the script that `word` holds. It is empty where scripts are nested too deeply."""
+        return Scanner(word.text if self._depth < _MAX_DEPTH else "", word.line, self)
+
+    def _word(self) -> Word:
+        word, start = Word(self._line_now()), self._at
+        parts = []
+        while self._at < len(self._text):
+            character = self._text[self._at]
+            if plain := self._take(_PLAIN):
+                parts.append(plain[0])
+            elif character == "'":
+                self._at += 1
+                parts.append(self._until("'"))
+                self._close(word)
+            elif character == '"':
+                self._at += 1
+                parts.extend(self._double_quoted(word))
+                self._close(word)
+            elif character == "\\":
+                if self._text[self._at + 1 : self._at + 2] in " \t" and _BLANKS.match(self._text, self._at):
+                    break  # a continuation with stray blanks after it
+                parts.append(self._escaped())
+            elif string := self._take(_C_STRING):
+                parts.append(_C_ESCAPE.sub(_unescape, string[1]))
+            elif character in "$`":
+                parts.append(self._expansion(word))
+            elif character == "(" and self._text[self._at - 1] == "=":  # an array
+                word.literal = word.known = False
+                parts.append(self._bracketed(word))
+            else:
+                break
+        word.source, word.text = self._text[start : self._at], "".join(parts)
+        return word
+
+    def _double_quoted(self, word: Word) -> Iterator[str]:
+        while self._at < len(self._text) and self._text[self._at] != '"':
+            if plain := self._take(_IN_QUOTES):
+                yield plain[0]
+            elif self._text[self._at] == "\\":
+                escaped = self._escaped()
+                yield escaped if escaped in '$`"\\' else "\\" + escaped
+            else:
+                yield self._expansion(word)
+
+    def _escaped(self) -> str:
+        self._at += 2
+        return self._text[self._at - 1 : self._at].replace("\n", "")
+
+    def _expansion(self, word: Word) -> str:
+        value = None
+        if variable := self._take(_VARIABLE):
+            source, value = variable[0], self.variables.get(variable[1])
+        elif command := self._take(_BACKTICKS):
+            source = command[0]
+        else:
+            self._at += 1
+            if not self._text.startswith(("(", "{"), self._at):
+                return "$"
+            source = "$" + self._bracketed(word)
+            if braced := _BRACED.fullmatch(source):
+                value = self._parameter(*braced.groups())
+        word.literal = False
+        self._root._room -= len(value or "")
+        if value is None or self._root._room < 0:
+            word.known = False
+            return source
+        return value
+
+    def _parameter(self, name: str, colon: str | None, default: str | None) -> str | None:
+        if default is None or (name in self.variables and not (colon and self.variables[name] == "")):
+            return self.variables.get(name)
+        if self._depth >= _MAX_DEPTH:
+            return None
+        inner = Scanner(default if default.startswith(("'", '"')) else f'"{default}"', outer=self)
+        word = inner._word()
+        return word.text if word.known and word.source == inner._text else None
+
+    def _bracketed(self, word: Word) -> str:
+        start, depth = self._at, 0
+        opening, closing = "()" if self._text[start] == "(" else "{}"
+        for mark in _NESTING.finditer(self._text, start):
+            depth += (mark[0] == opening) - (mark[0] == closing)
+            if not depth:
+                self._at = mark.end()
+                break
+        else:
+            self._at, word.closed = len(self._text), False
+        return self._text[start : self._at]
+
+    def _here_document(self, end: str) -> Word:
+        body, lines = Word(self._line_now()), []
+        while self._at < len(self._text):
+            line = self._until("\n")
+            self._at += 1
+            if line.strip() == end:
+                break
+            lines.append(line)
+        body.text = "\n".join(lines)
+        return body
+
+    def _close(self, word: Word) -> None:
+        word.closed &= self._at < len(self._text)
+        self._at += 1
+
+    def _until(self, character: str) -> str:
+        start, end = self._at, self._text.find(character, self._at)
+        self._at = len(self._text) if end < 0 else end
+        return self._text[start : self._at]
+
+    def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        if match := pattern.match(self._text, self._at):
+            self._at = match.end()
+        return match
+
+    def _line_now(self) -> int:
+        self._line += self._text.count("\n", self._counted, self._at)
+        self._counted = self._at
+        return self._line
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    code = escape[1]
+    if code[0] in "01234567":
+        return chr(int(code, 8))
+    return chr(int(code[1:], 16)) if len(code) > 1 else _C_LETTERS.get(code, escape[0])

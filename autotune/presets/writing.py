@@ -1,0 +1,114 @@
+"""A preset as a file: YAML with comments for people, or the same fields as JSON."""
+
+import json
+import re
+from dataclasses import asdict
+from typing import Any
+
+import yaml
+
+from autotune.presets.comments import about, about_args, comment, heading
+from autotune.records.preset import Evidence, Preset
+
+FORMAT = 1
+
+_DIGITS = 6
+# Characters that YAML forbids or takes for a line break, and that JSON would leave as they are.
+_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
+_BARE_KEY = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)[A-Za-z_][A-Za-z0-9_.-]*")
+_WIDTH = 110
+
+
+def preset_yaml(preset: Preset) -> str:
+    settings, document = preset.settings, _document(preset)
+    lines = [*comment(heading(preset)), f"format: {FORMAT}"]
+    if preset.verdict:
+        lines.append(f"verdict: {preset.verdict}")
+    lines.append("env:" if settings.env else "env: {}")
+    for name, value in settings.env.items():
+        lines += [*comment(about(preset, name), "  "), f"  {_key(name)}: {quoted(value)}"]
+    lines.append("unset:" if settings.unset else "unset: []")
+    for name in settings.unset:
+        lines += [*comment(about(preset, name), "  "), f"  - {quoted(name)}"]
+    lines += [*comment(about_args(preset)), f"args: {_inline(settings.args)}"]
+    lines.append("python:" if settings.python else "python: {}")
+    for name, number in document["python"].items():
+        lines += [*comment(about(preset, f"python.{name}"), "  "), f"  {name}: {_inline(number)}"]
+    for key in ("evidence", "workload", "stack", "flags", "descriptions"):
+        if key in document:
+            lines += ["", *_block(f"{key}:", document[key], "", spread=True)]
+    return "\n".join(lines) + "\n"
+
+
+def preset_json(preset: Preset) -> str:
+    return _escape(json.dumps(_document(preset), indent=2, ensure_ascii=False)) + "\n"
+
+
+def quoted(text: str) -> str:
+    """A one-line string literal that means the same in YAML 1.1 and 1.2, JSON and Python."""
+    return _escape(json.dumps(text, ensure_ascii=False))
+
+
+def _escape(text: str) -> str:
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def _document(preset: Preset) -> dict[str, Any]:
+    document = {"format": FORMAT, "verdict": preset.verdict, **asdict(preset.settings)}
+    if "gc_freeze" in preset.settings.python:
+        document["python"] = preset.settings.python | {"gc_freeze": bool(preset.settings.python["gc_freeze"])}
+    if preset.evidence:
+        document["evidence"] = _rounded(_evidence(preset.evidence))
+    optional = {
+        "workload": preset.workload,
+        "stack": preset.stack,
+        "flags": preset.flags,
+        "descriptions": preset.descriptions,
+    }
+    document |= {key: value for key, value in optional.items() if value}
+    return {key: value for key, value in document.items() if value is not None}
+
+
+def _evidence(evidence: Evidence) -> dict[str, Any]:
+    fields = asdict(evidence)
+    for effect in fields["effects"]:
+        if not effect["alternatives"]:
+            del effect["alternatives"]
+    always = ("speedup", "interval")
+    return {key: value for key, value in fields.items() if key in always or value not in (None, "", (), {})}
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_rounded(item) for item in value]
+    return float(f"{value:.{_DIGITS}g}") if isinstance(value, float) else value
+
+
+def _block(lead: str, value: Any, indent: str, spread: bool = False) -> list[str]:
+    """`value` on the line of `lead` if it fits, else one item a line."""
+    line = f"{indent}{lead} {_inline(value)}"
+    if not value or not isinstance(value, dict | list | tuple) or (len(line) <= _WIDTH and not spread):
+        return [line]
+    items = (
+        [(f"{_key(k)}:", v) for k, v in value.items()]
+        if isinstance(value, dict)
+        else [("-", v) for v in value]
+    )
+    first, *rest = [line for key, item in items for line in _block(key, item, indent + "  ")]
+    return [f"{indent}- {first.lstrip()}", *rest] if lead == "-" else [f"{indent}{lead}", first, *rest]
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_key(key)}: {_inline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    if isinstance(value, str):
+        return quoted(value)
+    return yaml.safe_dump(float(value) if isinstance(value, float) else value).partition("\n")[0]
+
+
+def _key(name: str) -> str:
+    return name if _BARE_KEY.fullmatch(name) else quoted(name)
