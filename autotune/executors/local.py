@@ -1,0 +1,78 @@
+"""Runs probes on this machine, one at a time."""
+
+import contextlib
+import os
+import queue
+import socket
+from collections.abc import Collection
+from dataclasses import replace
+
+from autotune.errors import InputError
+from autotune.probe.link import SupervisorLink
+from autotune.probe.machine import this_machine, visible_gpus
+from autotune.probe.srun import is_srun
+from autotune.records.launch import Event, ProbeSpec, Slot
+from autotune.records.stack import Stack
+from autotune.records.study import Request
+
+
+def local_stack(request: Request) -> Stack:
+    """This machine, cut down to the GPUs asked for. Under `srun` the job's nodes are other machines."""
+    stack = this_machine()
+    wanted, present = request.gpus_per_node, stack.gpus_per_node or 0
+    if is_srun(request.command):
+        nodes = request.nodes if request.nodes > 1 else int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
+        if not present:  # a login node says nothing of them
+            return Stack(nodes=nodes, gpus_per_node=wanted)
+        return replace(stack, nodes=nodes, gpus_per_node=present if wanted is None else wanted)
+    if request.nodes > 1:
+        raise InputError(
+            f"The local executor has one node, not {request.nodes}. Use --executor ray, or srun."
+        )
+    if wanted is None or wanted == present:
+        return stack
+    if wanted > present:
+        raise InputError(f"--gpus-per-node is {wanted}, but this machine shows {present} GPUs.")
+    if not wanted:
+        return replace(stack, device="cpu", gpus_per_node=0, gpu=None, gpu_memory_gib=None, capability=None)
+    return replace(stack, gpus_per_node=wanted)
+
+
+class LocalExecutor:
+    def __init__(self, request: Request) -> None:
+        self._stack = local_stack(request)
+        self._env = dict(os.environ)
+        if request.gpus_per_node is not None and not is_srun(request.command):
+            chosen = visible_gpus(self._env)[: request.gpus_per_node]
+            self._env["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in chosen)
+        gpus = (self._stack.nodes or 1) * (self._stack.gpus_per_node or 0)
+        host = socket.gethostname()
+        nodes = os.environ.get("SLURM_JOB_NODELIST", host) if is_srun(request.command) else host
+        self._slot = Slot(nodes, (nodes,), gpus)
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._link = SupervisorLink(self._events.put, self._env)
+
+    def describe(self, watched: Collection[str]) -> tuple[Stack, dict[str, str]]:
+        return self._stack, {name: self._env[name] for name in sorted(watched) if name in self._env}
+
+    def slots(self) -> list[Slot]:
+        return [self._slot]
+
+    def start(self, slot: Slot, spec: ProbeSpec) -> None:
+        self._link.start(spec)
+
+    def stop(self, slot: Slot) -> None:
+        self._link.stop()
+
+    def poll(self, timeout_s: float) -> list[Event]:
+        events = []
+        with contextlib.suppress(queue.Empty):
+            events.append(self._events.get(timeout=timeout_s))
+            events += [self._events.get_nowait() for _ in range(self._events.qsize())]
+        return events
+
+    def set_aside(self, slot: Slot) -> bool:
+        return False
+
+    def close(self) -> None:
+        self._link.close()

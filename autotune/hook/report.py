@@ -1,0 +1,113 @@
+"""Starts the hook in a Python process of a probe, and carries its reports to the supervisor."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+import time
+
+from . import settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+MARK = "AUTOTUNE-REPORT "
+
+
+class Reporter:
+    """Appends JSON lines to a file of this process or, where the folder is out of reach, to stderr."""
+
+    def __init__(self, folder: str, watched: list[str]) -> None:
+        self._folder = folder
+        self._watched = set(watched)
+        self._token = os.urandom(4).hex()  # process ids repeat across nodes and containers
+        self._born = time.time()
+        self._has_written = False
+
+    def send(self, kind: str, **fields: Any) -> None:
+        process = f"{self._token}-{os.getpid()}"
+        line = (_json(dict(fields, kind=kind, process=process)) + "\n").encode()
+        try:
+            # Opened afresh each time: NFS shows a write to other hosts only once the file is closed.
+            file = os.open(f"{self._folder}/{process}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+            try:
+                os.write(file, line)
+            finally:
+                os.close(file)
+            self._has_written = True
+        except OSError as error:
+            if self._has_written and isinstance(error, FileNotFoundError):
+                os._exit(143)  # the probe is over, and no signal reached this container or host
+            os.write(2, b"\n" + MARK.encode() + line)
+
+    def send_settings(self) -> None:
+        """What the flags really are in this process."""
+        self.send(
+            "settings",
+            born=self._born,
+            env={name: value for name, value in os.environ.items() if name in self._watched},
+            argv=getattr(sys, "argv", []),
+            gc_enabled=gc.isenabled(),
+            gc_threshold=gc.get_threshold()[0],
+        )
+
+    def follow_environment(self) -> None:
+        """Report again when the job's own code changes a watched variable."""
+
+        def following(change: Callable[..., None]) -> Callable[..., None]:
+            def changed(name: Any, *value: Any) -> None:
+                change(name, *value)
+                if os.fsdecode(name) in self._watched:
+                    self.send("variable", name=os.fsdecode(name), value=[os.fsdecode(v) for v in value])
+
+            return changed
+
+        os.putenv, os.unsetenv = following(os.putenv), following(os.unsetenv)
+
+
+def install(options: dict[str, Any]) -> None:
+    reporter = Reporter(options["folder"], options["watched"])
+    steps = settings.steps()
+    timer = None
+
+    def after_step() -> None:
+        nonlocal timer
+        if timer is None:
+            from .timing import StepTimer  # most processes of a job never step
+
+            timer = StepTimer(reporter, steps, options)
+        timer.after_step()
+
+    steps.listeners.append(after_step)  # first, so that a collection falls into the next step
+    settings.apply(options["python"])
+    # Makes the losses of an unseeded job comparable. A job that seeds itself does so later, and wins.
+    rank = os.environ.get("RANK") or os.environ.get("SLURM_PROCID", "")
+    settings.with_torch(lambda torch: torch.manual_seed(int(rank) if rank.isdigit() else 0))
+    reporter.send_settings()
+    reporter.follow_environment()
+
+
+def _json(value: Any) -> str:
+    """`json.dumps`, whose import would take longer than all the rest of the hook's start."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_json(key)}:{_json(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join(map(_json, value)) + "]"
+    if isinstance(value, str):
+        plain = value.isprintable() and '"' not in value and "\\" not in value
+        return f'"{value}"' if plain else str(__import__("json").dumps(value))
+    text = repr(value)
+    return _WORDS.get(text, text)
+
+
+_WORDS = {
+    "None": "null",
+    "True": "true",
+    "False": "false",
+    "nan": "NaN",
+    "inf": "Infinity",
+    "-inf": "-Infinity",
+}

@@ -1,0 +1,101 @@
+"""Times the steps of one rank without ever making the host wait for the GPU."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import os
+import resource
+import sys
+import time
+from collections import deque
+from typing import Any
+
+from . import stack
+from .report import Reporter
+from .settings import Steps
+
+
+class StepTimer:
+    def __init__(self, reporter: Reporter, steps: Steps, options: dict[str, Any]) -> None:
+        self._reporter = reporter
+        self._steps = steps
+        self._collect_at = options.get("collect_at", ())
+        self._generation = options.get("generation", 2)
+        self._torch: Any = sys.modules.get("torch")
+        self._cuda = self._torch is not None and self._torch.cuda.is_initialized()
+        self._waiting: deque[tuple[dict[str, Any], Any, Any]] = deque()
+        self._previous: Any = None
+        self._gc = {"gc_s": 0.0, "manual_gc_s": 0.0, "freed": 0}
+        self._gc_began = 0.0
+        self._pid = os.getpid()
+        reporter.send("stack", **stack.describe(self._torch, steps.optimizer))
+        gc.callbacks.append(self._on_collection)
+        atexit.register(self._at_exit)
+
+    def after_step(self) -> None:
+        if self._cuda and self._torch.cuda.is_current_stream_capturing():
+            return
+        count = self._steps.count
+        loss = self._loss()
+        if self._cuda:
+            moment = self._torch.cuda.Event(enable_timing=True)
+            moment.record()
+        else:
+            moment = time.perf_counter()
+        record = dict(self._gc, at=time.time(), **self._memory())
+        self._gc = dict.fromkeys(self._gc, 0)
+        self._waiting.append((record, moment, loss))
+        if count in (1, 3):  # by the third, the job and our own settings have had their say
+            self._reporter.send_settings()
+        self._send_finished()
+        if count in self._collect_at:
+            gc.collect(self._generation)
+
+    def _loss(self) -> Any:
+        """The sum over the step's backward passes. From a GPU it arrives in the background."""
+        losses = [loss.to_local() if hasattr(loss, "to_local") else loss for loss in self._steps.losses]
+        on_gpu = [loss.reshape(()).float() for loss in losses if getattr(loss, "is_cuda", False)]
+        if on_gpu:
+            return self._torch.stack(on_gpu).sum().to("cpu", non_blocking=True)
+        real = [loss for loss in losses if not getattr(loss, "is_meta", False)]
+        return sum(map(float, real)) if real else None
+
+    def _send_finished(self) -> None:
+        while self._waiting and (not self._cuda or self._waiting[0][1].query()):
+            record, moment, loss = self._waiting.popleft()
+            if self._previous is None:
+                seconds = None
+            elif self._cuda:
+                seconds = self._previous.elapsed_time(moment) / 1000
+            else:
+                seconds = moment - self._previous
+            self._previous = moment
+            self._reporter.send("step", seconds=seconds, loss=None if loss is None else float(loss), **record)
+
+    def _memory(self) -> dict[str, int]:
+        memory = {"host_peak": _host_peak()}
+        if self._cuda:
+            stats = self._torch.cuda.memory_stats_as_nested_dict()
+            memory["gpu_peak"] = stats.get("reserved_bytes", {}).get("all", {}).get("peak", 0)
+            memory["retries"] = stats.get("num_alloc_retries", 0)
+        return memory
+
+    def _on_collection(self, phase: str, info: dict[str, int]) -> None:
+        if phase == "start":
+            self._gc_began = time.perf_counter()
+            return
+        seconds = time.perf_counter() - self._gc_began
+        self._gc["gc_s"] += seconds
+        if not gc.isenabled():
+            self._gc["manual_gc_s"] += seconds
+            self._gc["freed"] += info["collected"]
+
+    def _at_exit(self) -> None:
+        if self._waiting and os.getpid() == self._pid:
+            self._waiting[-1][1].synchronize()
+            self._send_finished()
+
+
+def _host_peak() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

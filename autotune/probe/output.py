@@ -1,0 +1,144 @@
+"""Reads what a running probe prints and reports, in bounded memory and disk space."""
+
+import contextlib
+import json
+import os
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from autotune.hook.report import MARK
+from autotune.masking import MASK
+from autotune.probe.failures import FailureWatch
+from autotune.probe.lines import LineSplitter
+from autotune.probe.readback import library_values, observations
+from autotune.probe.readers.reader import LogReader
+from autotune.records.launch import ProbeSpec
+
+Emit = Callable[[str, dict[str, Any]], None]
+
+LOG_HEAD_BYTES = 64 * 2**20
+LOG_TAIL_BYTES = 2**20
+_MAX_RECORDS = 500_000
+
+
+class Log:
+    """The start of the output and, if that is not all, its end."""
+
+    def __init__(self, write: Callable[[bytes], object], secrets: tuple[str, ...]) -> None:
+        self._write = write
+        self._secrets = [os.fsencode(secret) for secret in secrets if len(secret) >= 6]
+        self._unfinished: dict[int, bytes] = {}
+        self._size = 0
+        self._tail = bytearray()
+        self.error: str | None = None
+
+    def feed(self, stream: int, data: bytes) -> None:
+        """Whole lines only, so that neither the other stream nor a read splits a line or a secret."""
+        data = self._unfinished.pop(stream, b"") + data
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if len(data) - end > 2**16:
+            end = len(data)
+        self._unfinished[stream] = data[end:]
+        self._keep(data[:end])
+
+    def close(self) -> None:
+        for rest in self._unfinished.values():
+            self._keep(rest and rest + b"\n")
+        if self._tail:
+            self._put(b"\n[autotune: a long log keeps only its start and its end]\n" + self._tail)
+
+    def _keep(self, data: bytes) -> None:
+        for secret in self._secrets:
+            data = data.replace(secret, MASK.encode())
+        if self._size < LOG_HEAD_BYTES:
+            self._size += len(data)
+            self._put(data)
+        else:
+            self._tail += data
+            del self._tail[:-LOG_TAIL_BYTES]
+
+    def _put(self, data: bytes) -> None:
+        try:
+            if data:
+                self._write(data)
+        except OSError as error:
+            self.error = error.strerror
+
+
+class Output:
+    """Turns a probe's streams and the hook's files into events."""
+
+    def __init__(self, spec: ProbeSpec, reports: Path, emit: Emit) -> None:
+        self._emit = emit
+        self._reports = reports
+        self._secrets = spec.secrets
+        self._offsets: dict[str, int] = {}
+        self._splitters: dict[int, LineSplitter] = defaultdict(LineSplitter)
+        self._reader = LogReader(spec.step_regex)
+        self._failures = FailureWatch()
+        self._tail: deque[str] = deque(maxlen=25)
+        self._values: dict[str, str | None] = {}
+        self._facts: dict[str, str] = {}
+        self._records = 0
+        self.samples = 0
+
+    def feed(self, stream: int, data: bytes) -> None:
+        self._read(self._splitters[stream].feed(data))
+
+    def read_reports(self) -> None:
+        with contextlib.suppress(OSError):
+            for entry in os.scandir(self._reports):
+                with open(entry, "rb") as file:
+                    file.seek(offset := self._offsets.get(entry.name, 0))
+                    data = file.read()
+                self._offsets[entry.name] = offset + data.rfind(b"\n") + 1
+                for line in data.split(b"\n")[:-1]:
+                    self._report(line.decode(errors="replace"))
+
+    def finish(self, code: int | None) -> dict[str, Any]:
+        """What only the whole output can tell. `code` is None for a job that we ended."""
+        for splitter in self._splitters.values():
+            self._read(splitter.flush())
+        self.read_reports()
+        failure = self._failures.cause(code)
+        return {
+            "failure": failure and asdict(failure) | {"line": self._masked(failure.line)},
+            "resumed": self._failures.resumed and self._masked(self._failures.resumed),
+            "tail": [self._masked(line)[:400] for line in self._tail],
+            "values": self._values,
+            "facts": self._facts,
+        }
+
+    def _read(self, lines: list[str]) -> None:
+        now = time.time()
+        for line in lines:
+            if MARK in line:
+                self._report(line.partition(MARK)[2])
+                continue
+            self._tail.append(line)
+            self._failures.feed(line)
+            if len(self._values) < 1000:
+                self._values |= library_values(line)
+            self._facts |= observations(line)
+            for sample in self._reader.feed(line):
+                self.samples += 1
+                self._send("sample", vars(sample) | {"at": now})
+
+    def _report(self, text: str) -> None:
+        with contextlib.suppress(ValueError):  # ranks that share a stream can garble each other's lines
+            if isinstance(record := json.loads(text), dict) and {"kind", "process"} <= record.keys():
+                self._send("report", record)
+
+    def _send(self, kind: str, data: dict[str, Any]) -> None:
+        self._records += 1
+        if self._records <= _MAX_RECORDS:
+            self._emit(kind, data)
+
+    def _masked(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, MASK)
+        return text

@@ -1,0 +1,125 @@
+"""Turns a probe's specification into a folder, a command line and an environment."""
+
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune import hook
+from autotune.probe.srun import into_container
+from autotune.records.launch import ProbeSpec
+
+_HOOK_SOURCE = Path(hook.__file__).parent
+_SHELL_SCRIPT_FOLLOWS = re.compile(r"-[a-z]*c")
+_PLACEHOLDER = re.compile(r"\{(probe_dir|args|shim|python)\}")
+
+
+@dataclass(frozen=True)
+class ProbePaths:
+    folder: Path
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "output.log"
+
+    @property
+    def work(self) -> Path:
+        """The job's own `{probe_dir}`."""
+        return self.folder / "work"
+
+    @property
+    def hook(self) -> Path:
+        """Lives only while the probe runs."""
+        return self.folder / "hook"
+
+    @property
+    def reports(self) -> Path:
+        return self.hook / "reports"
+
+    @property
+    def shim(self) -> Path:
+        return self.hook / "shim.sh"
+
+
+def stage(
+    spec: ProbeSpec, paths: ProbePaths, inherited: Mapping[str, str]
+) -> tuple[list[str], dict[str, str]]:
+    """Write the hook and the shim, and return the command and environment to launch."""
+    for leftover in (paths.work, paths.hook):
+        shutil.rmtree(leftover, ignore_errors=True)
+    paths.work.mkdir(parents=True)
+    paths.reports.mkdir(parents=True)
+    # The copy keeps the files' times, so that their compiled forms stay valid and no rank compiles them.
+    shutil.copytree(_HOOK_SOURCE, paths.hook / "autotune_hook")
+    options = {"watched": [], **spec.hook, "folder": str(paths.reports), "python": spec.settings.python}
+    (paths.hook / "sitecustomize.py").write_text(
+        "from autotune_hook import report, settings\n"
+        f"try:\n    settings.chain()\nfinally:\n    report.install({options!a})\n"
+    )
+
+    ours = {name: value.replace("{probe_dir}", str(paths.work)) for name, value in spec.env.items()}
+    ours |= {"AUTOTUNE_PROBE": str(spec.number), "AUTOTUNE_PROBE_DIR": str(paths.work)}
+    changed = _without(ours | spec.settings.env, spec.settings.unset)
+    paths.shim.write_text(_shim(changed, spec.settings.unset, paths.hook), errors="surrogateescape")
+    env = _without({**inherited, **changed}, spec.settings.unset)
+    env["PYTHONPATH"] = ":".join(filter(None, (str(paths.hook), env.get("PYTHONPATH"))))
+
+    command = into_container(spec.command, paths.folder)
+    fillings = {
+        "args": spec.settings.args,
+        "probe_dir": [str(paths.work)],
+        "shim": ["sh", str(paths.shim)],
+        "python": [sys.executable],
+    }
+    return _fill(_with_place_for_args(command), fillings), env
+
+
+def with_args(command: Sequence[str], args: Sequence[str]) -> list[str]:
+    """`command` with `args` in place of `{args}`, or else at its end."""
+    return _fill(_with_place_for_args(command), {"args": args})
+
+
+def standalone_sitecustomize(python: Mapping[str, int]) -> str:
+    """A sitecustomize.py that applies gc settings where autotune is not installed."""
+    source = (_HOOK_SOURCE / "settings.py").read_text(encoding="utf-8")
+    return f"{source}\n\ntry:\n    chain()\nfinally:\n    apply({dict(python)!a})\n"
+
+
+def _with_place_for_args(command: Sequence[str]) -> Sequence[str]:
+    return command if any("{args}" in word for word in command) else [*command, "{args}"]
+
+
+def _fill(command: Sequence[str], fillings: Mapping[str, Sequence[str]]) -> list[str]:
+    """One pass, so that a placeholder in a flag's value stays text."""
+    filled: list[str] = []
+    for before, word in zip(("", *command), command, strict=False):
+        if (whole := _PLACEHOLDER.fullmatch(word)) and whole[1] in fillings:
+            filled += fillings[whole[1]]
+        else:
+            filled.append(_fill_word(word, fillings, script=bool(_SHELL_SCRIPT_FOLLOWS.fullmatch(before))))
+    return filled
+
+
+def _fill_word(word: str, fillings: Mapping[str, Sequence[str]], *, script: bool) -> str:
+    def text(match: re.Match[str]) -> str:
+        if match[1] not in fillings:
+            return match[0]
+        words = fillings[match[1]]
+        return shlex.join(words) if script or match[1] in ("args", "shim") else words[0]
+
+    return _PLACEHOLDER.sub(text, word)
+
+
+def _without(env: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name not in names}
+
+
+def _shim(env: Mapping[str, str], unset: Sequence[str], hook_folder: Path) -> str:
+    """Sets the flags again behind a launcher or container that has replaced the environment."""
+    lines = [f"unset {shlex.quote(name)}" for name in unset]
+    lines += [f"export {shlex.quote(f'{name}={value}')}" for name, value in env.items()]
+    lines.append(f'export PYTHONPATH={shlex.quote(str(hook_folder))}"${{PYTHONPATH:+:$PYTHONPATH}}"')
+    return "\n".join([*lines, 'exec "$@"', ""])

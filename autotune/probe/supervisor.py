@@ -1,0 +1,217 @@
+"""The long-lived process behind a slot: it launches probes, reads them, and leaves nothing running.
+
+It takes orders as JSON lines on a socket. The socket closing, as it does however its owner dies, is an
+order to end the probe and exit.
+"""
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from autotune.probe import processes
+from autotune.probe.machine import visible_gpus
+from autotune.probe.output import Log, Output
+from autotune.probe.staging import ProbePaths, stage
+from autotune.records.config import Settings
+from autotune.records.launch import ProbeSpec
+
+GRACE_S = 3.0
+"""From SIGTERM to SIGKILL."""
+GPU_WAIT_S = 120.0
+_TICK_S = 0.05
+
+
+class Supervisor:
+    def __init__(self, owner: socket.socket) -> None:
+        self._owner = owner
+        self._received = b""
+        self._orders: deque[dict[str, Any]] = deque()
+        self._outbox: list[bytes] = []
+        self._stop = False
+        self._closing = False
+        self._signalled = False
+        self._wakeup, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
+            signal.signal(number, self._on_signal)
+        processes.adopt_orphans()
+
+    def serve(self) -> None:
+        while not self._closing:
+            if not self._orders:
+                self._wait([], None)
+                continue
+            order = self._orders.popleft()
+            spec = ProbeSpec(**order["spec"] | {"settings": Settings(**order["spec"]["settings"])})
+            try:
+                if reason := self._gpus_busy(order["env"]):
+                    ending = {"reason": reason}
+                else:
+                    with contextlib.ExitStack() as cleanup:
+                        ending = self._run(spec, order["env"], order["cwd"], cleanup)
+            except OSError as error:
+                ending = {"reason": f"cannot set the probe up: {error}"}
+            if self._signalled:
+                ending = {"reason": "its supervisor was told to stop"}
+            self._emit("lost" if "reason" in ending else "exit", ending)
+            self._flush()
+
+    def _gpus_busy(self, env: dict[str, str]) -> str | None:
+        """Waits for an earlier job's memory to be given back, and says why if it never is."""
+        deadline = time.monotonic() + float(env.get("AUTOTUNE_GPU_WAIT_S", GPU_WAIT_S))
+        while busy := [
+            g for g in visible_gpus(env) if (g.used_mib or 0) > max(1024, (g.total_mib or 0) / 20)
+        ]:
+            if self._stop or time.monotonic() > deadline:
+                return f"another process holds {busy[0].used_mib:.0f} MiB of GPU {busy[0].index}"
+            self._wait([], 0.5)
+        return None
+
+    def _run(
+        self, spec: ProbeSpec, inherited: dict[str, str], cwd: str, cleanup: contextlib.ExitStack
+    ) -> dict[str, Any]:
+        folder = spec.folder or cleanup.enter_context(tempfile.TemporaryDirectory(prefix="autotune-"))
+        paths = ProbePaths(Path(folder))
+        cleanup.callback(shutil.rmtree, paths.hook, ignore_errors=True)
+        command, env = stage(spec, paths, inherited)
+        if spec.folder:
+            log = Log(cleanup.enter_context(paths.log.open("wb", buffering=0)).write, spec.secrets)
+        else:
+            log = Log(lambda data: self._emit("log", {"text": data.decode(errors="replace")}), spec.secrets)
+        output = Output(spec, paths.reports, self._emit)
+        self._emit("started", {"at": time.time(), "probe_dir": str(paths.work)})
+        self._flush()
+        try:
+            job = subprocess.Popen(
+                command,
+                env=env,
+                cwd=spec.cwd if spec.cwd and os.path.isdir(spec.cwd) else cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            message = f"Cannot run {command[0]}: {getattr(error, 'strerror', error)}\n".encode()
+            log.feed(0, message)
+            output.feed(0, message)
+            ending: dict[str, Any] = {"code": 127, "stopped": False, "wall_s": 0.0, "host_peak": 0}
+        else:
+            with job:
+                try:
+                    ending = self._follow(job, log, output)
+                finally:
+                    if job.returncode is None:
+                        processes.signal_descendants(signal.SIGKILL)
+        log.close()
+        return (
+            ending | output.finish(None if ending["stopped"] else ending["code"]) | {"log_error": log.error}
+        )
+
+    def _follow(self, job: "subprocess.Popen[bytes]", log: Log, output: Output) -> dict[str, Any]:
+        """Reads the job until it and every process that it started have ended."""
+        streams = [pipe.fileno() for pipe in (job.stdout, job.stderr) if pipe]
+        began = time.monotonic()
+        ending: dict[str, Any] = {"code": None, "stopped": False, "host_peak": 0}
+        memory = _MemoryWatch()
+        kill_at = over_at = None
+        reports_at = began + _TICK_S
+        while True:
+            ready = self._wait(streams, 0 if over_at else _TICK_S)
+            for stream in ready:
+                if data := os.read(stream, 2**16):
+                    log.feed(stream, data)
+                    output.feed(stream, data)
+                else:
+                    streams.remove(stream)
+            now = time.monotonic()
+            if over_at:
+                if not ready or now > over_at + GRACE_S:  # a stranger may hold the pipe open
+                    return {"wall_s": now - began} | ending
+                continue
+
+            codes, peak, alive = processes.reap()
+            ending["host_peak"] = max(ending["host_peak"], peak)
+            if job.pid in codes:
+                job.returncode = codes[job.pid]
+                ending |= {"code": job.returncode, "wall_s": now - began}
+            if not alive or (kill_at and now > kill_at + 10 * GRACE_S):  # stuck in the kernel, then
+                over_at = now
+            elif kill_at is None and (self._stop or job.returncode is not None):
+                ending["stopped"] = job.returncode is None
+                processes.signal_descendants(signal.SIGTERM, signal.SIGCONT)
+                kill_at = now + GRACE_S
+            elif kill_at and now > kill_at:
+                processes.signal_descendants(signal.SIGKILL)
+            elif resident := memory.sample(output.samples):
+                self._emit("memory", {"samples": output.samples, "bytes": resident})
+            if now > reports_at:
+                output.read_reports()
+                reports_at = now + max(_TICK_S, 20 * (time.monotonic() - now))  # many ranks, slow disk
+
+    def _wait(self, streams: list[int], timeout_s: float | None) -> list[int]:
+        """Sends the events so far, takes new orders, and returns the streams that can be read."""
+        self._flush()
+        owner = [] if self._closing else [self._owner.fileno()]
+        ready = select.select([self._wakeup, *owner, *streams], [], [], timeout_s)[0]
+        if self._wakeup in ready:
+            os.read(self._wakeup, 4096)
+        if self._owner.fileno() in ready:
+            try:
+                data = self._owner.recv(2**20)
+            except OSError:
+                data = b""
+            *lines, self._received = (self._received + data).split(b"\n")
+            for order in map(json.loads, lines):
+                self._stop = "spec" not in order
+                if not self._stop:
+                    self._orders.append(order)
+            if not data:
+                self._stop = self._closing = True
+        return [stream for stream in streams if stream in ready]
+
+    def _emit(self, kind: str, data: dict[str, Any]) -> None:
+        self._outbox.append(json.dumps([kind, data]).encode() + b"\n")
+
+    def _flush(self) -> None:
+        if self._outbox:
+            with contextlib.suppress(OSError):  # the owner is gone, which the next read shows
+                self._owner.sendall(b"".join(self._outbox))
+            self._outbox.clear()
+
+    def _on_signal(self, *_: object) -> None:
+        self._stop = self._closing = self._signalled = True
+
+
+class _MemoryWatch:
+    """Host memory of a job that the hook cannot see into, sampled as its steps are printed."""
+
+    def __init__(self) -> None:
+        self._tree: list[Any] = []
+        self._listed_at = self._sampled_at = float("-inf")
+        self._samples = 0
+
+    def sample(self, samples: int) -> int | None:
+        now = time.monotonic()
+        if samples == self._samples or now < self._sampled_at + 0.005:
+            return None
+        if now > self._listed_at + 5:  # listing walks every process of the machine
+            self._tree, self._listed_at = processes.descendants(), now
+        self._samples, self._sampled_at = samples, now
+        return processes.largest_resident_bytes(self._tree)
+
+
+if __name__ == "__main__":
+    Supervisor(socket.socket(fileno=int(sys.argv[1]))).serve()
