@@ -1,0 +1,35 @@
+"""`autotune read-log`"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def read_log(
+    file: Annotated[Path, typer.Argument(help="A job's output, plain or gzipped. - is standard input.")],
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the format, unit, values and failure.")
+    ] = False,
+    step_regex: Annotated[
+        str | None, typer.Option(metavar="RE", help="Try a pattern whose one group is a step's seconds.")
+    ] = None,
+) -> None:
+    """Show the step times and the failure that autotune sees in a log."""
+    from autotune.probe.readers.summary import describe, read_file
+
+    log = read_file(file, step_regex)
+    if as_json:
+        failure = log.failure.outcome if log.failure else None
+        head = json.dumps({"format": log.format, "unit": log.unit, "failure": failure})
+        # In pieces, because a long log has millions of values.
+        sys.stdout.write(f'{head[:-1]}, "values": [')
+        sys.stdout.writelines(f"{', ' if i else ''}{value!r}" for i, value in enumerate(log.records.values))
+        sys.stdout.write("]}\n")
+    else:
+        print(describe(log))
+    if not log.records.values:
+        hint = "The pattern matches no line." if step_regex else "Give --step-regex for a format of your own."
+        print(f"No step times in {file}. {hint}", file=sys.stderr)

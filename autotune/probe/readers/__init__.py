@@ -1,0 +1,1 @@
+"""Step times and losses from the lines that training frameworks print."""

@@ -1,0 +1,59 @@
+"""Step times by the user's own pattern, and a plainly printed loss beside them."""
+
+import math
+import re
+
+from autotune.errors import InputError
+from autotune.probe.readers.sample import NUMBER, Sample, number
+
+_VALUE = rf"""['"]?(?:\s*[:=]\s*|\s+(?![-+]?\d+(?![\d.eE])))['"]?(?:tensor\()?({NUMBER})"""
+_LOSS = re.compile(rf"(?i)(?<![\w/])(?:(?:reduced_)?train(?:ing)?[_/]|lm_)?loss{_VALUE}")
+_NORM = re.compile(rf"(?i)grad[_ ]?norm{_VALUE}")
+_NOT_TRAINING = re.compile(r"(?i)\b(?:val|valid\w*|eval\w*|test|best|final)\W{1,3}$")
+_STEP = re.compile(
+    r"(?i)\b(?:global_step|step|iter|iteration)\b['\"]?[ =:#]{1,12}(\d{1,12})(?![\d.]*\.\d|\d)"
+)
+
+
+def check_step_regex(pattern: str) -> re.Pattern[str]:
+    example = r"as in 'step time: ([\d.]+)'"
+    try:
+        compiled = re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InputError(f"--step-regex '{pattern}' is not a regular expression: {error}.") from None
+    if compiled.groups != 1:
+        raise InputError(
+            f"--step-regex '{pattern}' has {compiled.groups} groups. It needs exactly one, around the "
+            f"seconds of a step, {example}. Write (?:...) for any other."
+        )
+    return compiled
+
+
+class UserPattern:
+    def __init__(self, pattern: str) -> None:
+        self._pattern = check_step_regex(pattern)
+
+    def __call__(self, line: str) -> Sample | None:
+        time = self._pattern.search(line)
+        seconds = _seconds(time[1]) if time else None
+        loss = _training_loss(line) if "oss" in line or "OSS" in line else None
+        if seconds is None and loss is None:
+            return None
+        steps = (step for step in _STEP.finditer(line) if not time or step.start(1) != time.start(1))
+        step = next((int(step[1]) for step in steps), None)
+        return Sample("regex", step, seconds, "seconds", seconds, None, loss, number(_NORM, line))
+
+
+def _training_loss(line: str) -> float | None:
+    for match in _LOSS.finditer(line):
+        if not _NOT_TRAINING.search(line, max(match.start() - 16, 0), match.start()):
+            return float(match[1])
+    return None
+
+
+def _seconds(text: str | None) -> float | None:
+    try:
+        seconds = float((text or "").rstrip(".,"))  # [\d.]+ also takes the full stop of a sentence
+    except ValueError:
+        return None
+    return seconds if 0 < seconds < math.inf else None

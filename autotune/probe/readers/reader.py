@@ -1,0 +1,124 @@
+"""Reading every known format at once. To add one, write its function and give it a row in `_formats`."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from autotune.probe.readers import formats
+from autotune.probe.readers.bars import TrainingBar
+from autotune.probe.readers.corrections import MegatronSecondRecord, MicroBatches, Unsmoothed
+from autotune.probe.readers.custom import UserPattern, check_step_regex
+from autotune.probe.readers.nccl_tests import Table
+from autotune.probe.readers.repeats import Repeats
+from autotune.probe.readers.sample import Sample
+
+__all__ = ["TRUST", "LogReader", "Sample", "check_step_regex", "choose_format"]
+
+Parser = Callable[[str], Sample | None]
+Correction = Callable[[int, float, str], float | None]
+
+
+class _Traits(NamedTuple):
+    every_rank: bool = False
+    """Several ranks print each step, in any order."""
+    correction: Callable[[], Correction] | None = None
+
+
+# Most trusted first: the application's own line, then what a library inside it prints.
+_TRAITS = {
+    "regex": _Traits(),
+    "megatron": _Traits(correction=MegatronSecondRecord),
+    "megatron-bridge": _Traits(),
+    "nemo": _Traits(),
+    "torchtitan": _Traits(every_rank=True),
+    "litgpt": _Traits(every_rank=True, correction=MicroBatches),
+    "mlperf": _Traits(),
+    "nccl-tests": _Traits(),
+    "hf-trainer": _Traits(correction=Unsmoothed),
+    "deepspeed": _Traits(),
+    "lightning": _Traits(),
+}
+TRUST = tuple(_TRAITS)
+
+
+def _formats() -> list[tuple[str, Parser]]:
+    """Each parser with a text that its lines contain, so that other lines cost next to nothing."""
+    bar = TrainingBar()
+    return [
+        ("elapsed time per iteration", formats.megatron),
+        ("Step Time", formats.megatron_bridge),
+        ("train_", formats.nemo),
+        ("ps:", formats.torchtitan),
+        ("iter time:", formats.litgpt),
+        (":::MLLOG", _once(formats.mlperf)),
+        ("CurrSamplesPerSec", formats.deepspeed),
+        ("iter time (s)", formats.deepspeed_pipeline),
+        ("%|", bar),
+        ("{'", bar.note_metrics),
+        ("loss'", formats.hf_metrics),
+        (" ", Table()),
+    ]
+
+
+def choose_format(counts: Mapping[str, int]) -> str | None:
+    """The format to time a job by, given how many records of each were seen."""
+    return next((name for name in TRUST if counts.get(name)), None)
+
+
+class LogReader:
+    """Takes the lines of one run in order. A step that several ranks print is returned once."""
+
+    def __init__(self, step_regex: str | None = None) -> None:
+        self._parsers = _formats()
+        if step_regex is not None:
+            self._parsers.append(("", UserPattern(step_regex)))
+        self._repeats: dict[str, Repeats] = {}
+        self._corrections: dict[str, Correction] = {}
+
+    def feed(self, line: str) -> list[Sample]:
+        samples = []
+        for marker, parse in self._parsers:
+            if marker in line and (sample := parse(line)) and (news := self._merge(_checked(sample), line)):
+                samples.append(news)
+        return samples
+
+    def _merge(self, sample: Sample, line: str) -> Sample | None:
+        name, step = sample.format, sample.step
+        if step is None:
+            return sample
+        every_rank, correction = _TRAITS[name]
+        if name not in self._repeats:
+            self._repeats[name] = Repeats(every_rank)
+        if self._repeats[name].restarts(step, line):
+            self._corrections.pop(name, None)
+        news = self._repeats[name].news(step, sample)
+        if news is None or news.value is None or correction is None:
+            return news
+        if name not in self._corrections:
+            self._corrections[name] = correction()
+        return replace(news, seconds=self._corrections[name](step, news.value, line) or None)
+
+
+def _checked(sample: Sample) -> Sample:
+    """A timer that has not started prints 0 or inf, and nothing can be divided by either."""
+    if sample.value is not None and not 0 <= sample.value < math.inf:
+        return replace(sample, value=None, seconds=None, rate=None)
+    if 0 in (sample.seconds, sample.rate):
+        return replace(sample, seconds=sample.seconds or None, rate=sample.rate or None)
+    return sample
+
+
+def _once(parse: Parser) -> Parser:
+    """For JSON events, which have a time but no step: an exact copy is another rank's or handler's."""
+    recent: deque[int] = deque(maxlen=256)
+
+    def parse_new(line: str) -> Sample | None:
+        event = hash(line[line.find("{") :])
+        if event in recent:
+            return None
+        recent.append(event)
+        return parse(line)
+
+    return parse_new

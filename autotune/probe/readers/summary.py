@@ -1,0 +1,153 @@
+"""Reading a whole log file, for `autotune read-log`."""
+
+import codecs
+import gzip
+import math
+import sys
+import zlib
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from autotune.errors import InputError
+from autotune.masking import mask
+from autotune.probe.failures import Failure, FailureWatch
+from autotune.probe.lines import LineSplitter
+from autotune.probe.readers.reader import LogReader, Sample, choose_format
+from autotune.probe.readers.repeats import is_unsound
+
+_CHUNK_BYTES = 1 << 18
+_MAX_BARS = 100
+_SHOWN = 8
+
+
+@dataclass
+class Records:
+    """The values of one format in one unit. Eight bytes a value is all that grows with the log."""
+
+    values: "array[float]" = field(default_factory=lambda: array("d"))
+    first_step: int | None = None
+    last_step: int | None = None
+    seconds: float = 0.0
+
+    def add(self, value: float, sample: Sample) -> None:
+        if not self.values:
+            self.first_step = sample.step
+        self.values.append(value)
+        self.last_step = sample.step
+        self.seconds += sample.seconds or 0
+
+
+@dataclass
+class Losses:
+    first: float | None = None
+    last: float | None = None
+    unsound: Sample | None = None
+
+    def add(self, sample: Sample) -> None:
+        if sample.loss is not None:
+            self.first, self.last = sample.loss if self.first is None else self.first, sample.loss
+        only_overflowed = self.unsound and not self.unsound.wrong and math.isfinite(self.unsound.loss or 0)
+        if is_unsound(sample):
+            self.unsound = self.unsound if self.unsound and not only_overflowed else sample
+        elif only_overflowed and sample.grad_norm is not None:
+            self.unsound = None  # an fp16 loss scale has settled
+
+
+@dataclass(frozen=True)
+class Log:
+    format: str | None
+    unit: str | None
+    records: Records
+    losses: Losses
+    failure: Failure | None
+    resumed: str | None
+
+
+def read_file(path: Path, step_regex: str | None = None) -> Log:
+    reader, watch = LogReader(step_regex), FailureWatch()
+    series: dict[tuple[str, str | None, int | None], Records] = defaultdict(Records)
+    losses: dict[str, Losses] = defaultdict(Losses)
+    for lines in _lines(path):
+        for line in lines:
+            watch.feed(line)
+            for sample in reader.feed(line):
+                losses[sample.format].add(sample)
+                if sample.value is not None:
+                    key = (sample.format, sample.unit, sample.total)
+                    if sample.total is None or key in series or len(series) < _MAX_BARS:
+                        series[key].add(sample.value, sample)
+
+    counts = {name: 1 for name, _, _ in series}
+    if "deepspeed" in counts and losses.get("hf-trainer", Losses()).last is None:
+        counts.pop("hf-trainer", None)  # any script can draw a bar
+    name = "regex" if step_regex else choose_format(counts) or choose_format(dict.fromkeys(losses, 1))
+    # Of several bars training takes the longest, and a time says more than a rate.
+    best = max((key for key in series if key[0] == name), key=lambda key: series[key].seconds, default=None)
+    loss = losses[name] if name else Losses()
+    return Log(
+        "megatron-bridge" if name == "megatron" and "megatron-bridge" in counts else name,
+        best[1] if best else None,
+        series[best] if best else Records(),
+        loss,
+        watch.cause(None) or _divergence(loss.unsound),
+        watch.resumed,
+    )
+
+
+def describe(log: Log) -> str:
+    records, values = log.records, log.records.values
+    rows = {"format": log.format or "not recognised", "records": str(len(values))}
+    if records.first_step is not None:
+        rows["records"] += f" (steps {records.first_step} to {records.last_step})"
+    if values:
+        shown = [f"{value:.6g}" for value in values[:_SHOWN]]
+        if len(values) > _SHOWN:
+            shown[-2:] = ["...", f"{values[-1]:.6g}"]
+        rows["unit"] = (log.unit or "").replace("_", " ")
+        rows["values"] = "  ".join(shown)
+        rows["range"] = f"{min(values):.6g} to {max(values):.6g}"
+    if log.losses.last is not None:
+        rows["loss"] = f"{log.losses.first:.6g} at first, {log.losses.last:.6g} at last"
+    if log.resumed:
+        rows["resumed"] = log.resumed
+    rows["failure"] = f"{log.failure.outcome}: {log.failure.cause}" if log.failure else "none seen"
+    if log.failure and log.failure.line:
+        rows[""] = log.failure.line
+    printable = ("".join(filter(str.isprintable, f"{label:<9}{text}")) for label, text in rows.items())
+    return mask("\n".join(printable))
+
+
+def _divergence(sample: Sample | None) -> Failure | None:
+    if sample is None:
+        return None
+    what = "the job reports wrong results" if sample.wrong else "the loss or gradient norm is not finite"
+    return Failure("diverged", what + (f" at step {sample.step}" if sample.step is not None else ""), "", 0)
+
+
+def _lines(path: Path) -> Iterator[list[str]]:
+    splitter = LineSplitter()
+    try:
+        for chunk in _chunks(path):
+            yield splitter.feed(chunk)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+    yield splitter.flush()
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    """The file's text as UTF-8."""
+    with ExitStack() as stack:
+        is_stdin = str(path) == "-"
+        file = stack.enter_context(open(sys.stdin.fileno() if is_stdin else path, "rb", closefd=not is_stdin))
+        start = file.peek(3)[:3]
+        read = stack.enter_context(gzip.open(file)).read if start == b"\x1f\x8b\x08" else file.read
+        chunks = iter(lambda: read(_CHUNK_BYTES), b"")
+        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            decoder = codecs.getincrementaldecoder("utf-16")(errors="replace")
+            yield from (decoder.decode(chunk).encode() for chunk in chunks)
+        else:
+            yield from chunks
