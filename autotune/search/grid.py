@@ -1,0 +1,99 @@
+"""Configurations as rows of value indices, which is how the models see them."""
+
+import itertools
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autotune.records.config import Config, Dimension, Domain
+
+Rows = NDArray[np.intp]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+_OWN_SHARE = 0.2
+"""The part of an ordered value's effect that its neighbours say nothing about."""
+_MOST_MOVES = 12
+"""Of a flag with more values, a step of the search tries a sample."""
+
+
+class Grid:
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
+        self.dimensions = domain.dimensions
+        self._places = {
+            dimension.name: (column, {value: index for index, value in enumerate(dimension.values)})
+            for column, dimension in enumerate(self.dimensions)
+        }
+        self.sizes = np.array([len(d.values) for d in self.dimensions], dtype=np.intp)
+        self.baseline = np.array([d.values.index(d.baseline) for d in self.dimensions], dtype=np.intp)
+        self.promise = np.array([max(d.promise, 1e-3) for d in self.dimensions])
+        self.shape = tuple((len(d.values), d.ordered, _unranked(d)) for d in self.dimensions)
+        self.size = math.prod(len(d.values) for d in self.dimensions)
+
+    def encode(self, config: Config) -> Rows | None:
+        """A flag that has left the domain had no effect. A value that has left it cannot be placed."""
+        row = self.baseline.copy()
+        for name, value in config.items():
+            if name in self._places:
+                column, indices = self._places[name]
+                if value not in indices:
+                    return None
+                row[column] = indices[value]
+        return row
+
+    def decode(self, row: Rows) -> Config:
+        changed = np.flatnonzero(row != self.baseline).tolist()
+        return {self.dimensions[i].name: self.dimensions[i].values[row[i]] for i in changed}
+
+    def allows(self, row: Rows) -> bool:
+        return self.domain.allows(self.decode(row))
+
+    def stack(self, rows: Iterable[Rows]) -> Rows:
+        listed = list(rows)
+        return np.array(listed, dtype=np.intp).reshape(len(listed), len(self.sizes))
+
+    def changes(self, rows: Rows) -> Rows:
+        return np.asarray((rows != self.baseline).sum(axis=-1))
+
+    def everything(self) -> Rows:
+        return np.array(list(itertools.product(*map(range, self.sizes))), dtype=np.intp)
+
+    def neighbours(self, rows: Rows, rng: np.random.Generator) -> Rows:
+        """For each row, those that differ from it in one flag."""
+        moves = np.minimum(self.sizes - 1, _MOST_MOVES)
+        columns = np.repeat(np.arange(len(moves)), moves)
+        shifts = np.arange(len(columns)) - np.repeat(moves.cumsum() - moves, moves) + 1
+        sizes = self.sizes[columns]
+        shifts = np.where(sizes - 1 > _MOST_MOVES, rng.integers(1, sizes), shifts)
+        result = np.repeat(rows[:, None], len(columns), axis=1)
+        result[:, np.arange(len(columns)), columns] = (rows[:, columns] + shifts) % sizes
+        return result
+
+    def mutate(self, rows: Rows, chance: Floats, rng: np.random.Generator) -> Rows:
+        """Gives each flag another value with the given chance."""
+        other = (rows + rng.integers(1, self.sizes, rows.shape)) % self.sizes
+        return np.where(rng.random(rows.shape) < chance, other, rows)
+
+    def resets(self, row: Rows) -> tuple[Rows, Rows]:
+        """The changed flags' columns, and the row without each of them."""
+        columns = np.flatnonzero(row != self.baseline)
+        rows = np.tile(row, (len(columns), 1))
+        rows[np.arange(len(columns)), columns] = self.baseline[columns]
+        return columns, rows
+
+
+def distances(size: int, ordered: bool, unranked: int | None) -> Floats:
+    """Between the values of one flag, from 0 to 1."""
+    different = 1 - np.eye(size)
+    ranked = np.array([index for index in range(size) if index != unranked])
+    if ordered and len(ranked) > 2:
+        ranks = np.linspace(0, 1, len(ranked))
+        different[np.ix_(ranked, ranked)] *= _OWN_SHARE + (1 - _OWN_SHARE) * np.abs(ranks[:, None] - ranks)
+    return different
+
+
+def _unranked(dimension: Dimension) -> int | None:
+    return dimension.values.index(None) if None in dimension.values else None
