@@ -1,0 +1,181 @@
+"""Reading and editing the arguments of a command, also one inside `bash -c '...'`."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+SHELL_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
+
+_SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
+_WORD = r"""(?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|"""
+_WORD += r"""\$\((?:[^()]|\([^()]*\))*\)|\$\{[^}]*\}|`[^`]*`|[^\s'"`\\;&|()<>])+"""
+_TOKEN = re.compile(
+    rf"(?P<skip>\\\n|[ \t]+|#[^\n]*|(?:\d*[<>]+&?|&>>?)[ \t]*{_WORD})"
+    rf"|(?P<end>&&|\|\||[;&|()\n])|(?P<word>{_WORD})",
+    re.DOTALL,
+)
+_TRACKERS = {"wandb", "mlflow", "tensorboard", "comet_ml", "clearml", "neptune", "swanlab", "trackio"}
+_TRACKERS |= {"azure_ml", "codecarbon", "dagshub", "dvclive", "flyte"}
+_CONSTANT = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\$`])*"|\\.|[^'"\\$`])*""", re.DOTALL)
+_LOOKS_LIKE_OPTION = re.compile(r"--|-[A-Za-z]|\{args\}$")
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str
+    source: str | None = None
+    """As written in a shell script, so that its quotes and variables stay as they are."""
+
+
+class Call:
+    """One program with its arguments. Option names match with `-` or `_`, and with or without `=`."""
+
+    def __init__(self, words: Sequence[Word], rebuild: Callable[[list[Word]], list[Word]]) -> None:
+        self._words = list(words)
+        self._rebuild = rebuild
+        self.detached = False
+        """It ends in `&`."""
+
+    @property
+    def words(self) -> list[str]:
+        return [word.text for word in self._words]
+
+    @property
+    def names(self) -> list[str]:
+        """The last part of each word that could be a program."""
+        return [os.path.basename(word) for word in self.words if not word.startswith("-") and "=" not in word]
+
+    @property
+    def hides_options(self) -> bool:
+        """Whether a shell variable or a shell script may add options that cannot be seen."""
+        if not any(word.endswith(".py") for word in self.words):
+            return any(word.endswith(SHELL_SUFFIXES) for word in self.words)
+        return any(re.match(r'[$`]|"\$(?:@|\{\w*\[?@)', word.source or "") for word in self._words)
+
+    @property
+    def wraps_script(self) -> bool:
+        """Whether it hands a shell a script that cannot be edited."""
+        return _script_index(self._words) is not None
+
+    def command(self) -> tuple[str, ...]:
+        """The whole command that this call is part of, with the edits."""
+        return tuple(word.text for word in self._rebuild(self._words))
+
+    def has(self, *names: str) -> bool:
+        return any(self._places(name) for name in names)
+
+    def get(self, name: str) -> str | None:
+        """The last value of `--name value`, `--name=value` or `name=value`; "" for a bare switch."""
+        if not (places := self._places(name)):
+            return None
+        start, end = places[-1]
+        return self.words[start + 1] if end - start > 1 else self.words[start].partition("=")[2]
+
+    def remove(self, name: str) -> bool:
+        """Takes out an option and its value."""
+        places = self._places(name)
+        for start, end in reversed(places):
+            del self._words[start:end]
+        return bool(places)
+
+    def set(self, name: str, value: str | None = None) -> str:
+        """Replaces or adds an option, and returns it as one would type it."""
+        self.remove(name)
+        texts = [name] if value is None else [name, value] if name.startswith("--") else [f"{name}={value}"]
+        end = len(self._words) - (self.words[-1] == "{args}")
+        self._words[end:end] = map(Word, texts)
+        return " ".join(map(_quote, texts))
+
+    def keep_place_for_args(self) -> None:
+        """Arguments appended to `bash -c SCRIPT` would go to the shell, and not to the program in it."""
+        in_script = any(word.source for word in self._words)
+        if in_script and not any("{args}" in word for word in self.command()):
+            self._words.append(Word("{args}"))
+
+    def _places(self, name: str) -> list[tuple[int, int]]:
+        words, places = self.words, []
+        for index, word in enumerate(words):
+            key, equals, _ = word.partition("=")
+            if _plain(key) == _plain(name) and (equals or name.startswith("-")):
+                end = index + 1
+                while not equals and end < len(words) and self._is_value(end, first=end == index + 1):
+                    end += 1
+                places.append((index, end))
+        return places
+
+    def _is_value(self, index: int, *, first: bool) -> bool:
+        """Of the options that are edited, only one takes a list: `--report_to wandb mlflow`."""
+        text = self._words[index].text
+        return not _LOOKS_LIKE_OPTION.match(text) if first else text in _TRACKERS
+
+
+def calls_in(command: Sequence[str]) -> list[Call]:
+    """The command itself or, if it hands a script to a shell, each simple command of that script."""
+    return list(_calls([Word(word) for word in command], lambda words: words))
+
+
+def _calls(words: list[Word], rebuild: Callable[[list[Word]], list[Word]]) -> Iterator[Call]:
+    index = _script_index(words)
+    # Quoting an inner script anew would stop the outer shell from expanding variables in it.
+    source = words[index].source if index else None
+    if not index or (source and not _CONSTANT.fullmatch(source)):
+        yield Call(words, rebuild)
+        return
+    script = words[index].text
+    for tokens, ending in _simple_commands(script):
+
+        def rebuild_script(edited: list[Word], tokens: list[re.Match[str]] = tokens) -> list[Word]:
+            return rebuild([*words[:index], Word(_replaced(script, tokens, edited)), *words[index + 1 :]])
+
+        for call in _calls([Word(_unquote(token[0]), token[0]) for token in tokens], rebuild_script):
+            call.detached |= ending == "&"
+            yield call
+
+
+def _script_index(words: list[Word]) -> int | None:
+    shell = False
+    for index, word in enumerate(words[:-1]):
+        if shell and re.fullmatch(r"-[a-z]*c[a-z]*", word.text):
+            return index + 1
+        is_shell_option = word.text.startswith(("-", "+")) or word.text == "pipefail"
+        shell = os.path.basename(word.text) in _SHELLS or (shell and is_shell_option)
+    return None
+
+
+def _simple_commands(script: str) -> Iterator[tuple[list[re.Match[str]], str]]:
+    tokens: list[re.Match[str]] = []
+    for token in _TOKEN.finditer(script):
+        if token["word"]:
+            tokens.append(token)
+        elif token["end"] and tokens:
+            yield tokens, token["end"]
+            tokens = []
+    if tokens:
+        yield tokens, ""
+
+
+def _replaced(script: str, tokens: list[re.Match[str]], words: list[Word]) -> str:
+    """Redirections between the words move behind them, where they mean the same."""
+    start, end = tokens[0].start(), tokens[-1].end()
+    skipped = (token["skip"] or "" for token in _TOKEN.finditer(script, start, end))
+    redirections = [text for text in skipped if text.strip("\\\n \t")]
+    texts = [word.source or _quote(word.text) for word in words]
+    return script[:start] + " ".join(texts + redirections) + script[end:]
+
+
+def _quote(text: str) -> str:
+    """Placeholders are quoted when they are filled in."""
+    return text if re.fullmatch(r"[\w+.=-]*\{(?:probe_dir|args)\}[\w/]*", text) else shlex.quote(text)
+
+
+def _unquote(source: str) -> str:
+    try:
+        return " ".join(shlex.split(source.replace("\\\n", "")))
+    except ValueError:
+        return source
+
+
+def _plain(name: str) -> str:
+    return name.lstrip("+").replace("_", "-")

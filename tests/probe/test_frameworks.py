@@ -1,0 +1,203 @@
+import json
+import shlex
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from autotune.errors import InputError
+from autotune.probe.frameworks import logging_hint, prepare
+from autotune.probe.staging import with_args
+from autotune.records.stack import FACTS
+
+MEGATRON = "torchrun --nproc-per-node 8 pretrain_gpt.py --micro-batch-size 1"
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def prepared(line, framework=None):
+    workload = prepare(shlex.split(line), framework)
+    assert set(workload.facts) <= set(FACTS)
+    return workload
+
+
+def launched(line, framework=None):
+    return " ".join(prepared(line, framework).command)
+
+
+@pytest.mark.parametrize(
+    ("line", "framework"),
+    [
+        (f"srun -N 2 -l {MEGATRON}", "megatron"),
+        ("python x.py --micro-batch-size 1 --tensor-model-parallel-size=2 --train-iters 9", "megatron"),
+        ("torchrun scripts/training/run_recipe.py --recipe llama3_8b_pretrain_config", "megatron-bridge"),
+        ("torchrun pretrain_gpt.py train.train_iters=100", "megatron-bridge"),
+        ("nemo llm pretrain --factory llama3_8b", "nemo"),
+        ("torchrun -m torchtitan.train --job.config_file a.toml", "torchtitan"),
+        ("env CONFIG_FILE=a.toml NGPU=8 ./run_train.sh", "torchtitan"),
+        ("accelerate launch run_clm.py --do_train", "hf-trainer"),
+        ("deepspeed run_clm.py --deepspeed ds.json", "hf-trainer"),
+        ("deepspeed --num_gpus 8 train.py", "deepspeed"),
+        ("litgpt finetune_lora phi-2", "litgpt"),
+        ("python main.py fit --trainer.devices 8", "lightning"),
+        ("mpirun -np 16 build/all_reduce_perf -b 1G -e 1G", "nccl-tests"),
+        ("python train.py --save out --lr 1", None),
+        ("torchrun run_clm_no_trainer.py --output_dir out", None),
+        ("bash -c 'echo pretrain_gpt.py; python train.py'", None),
+    ],
+)
+def test_detects_the_framework(line, framework):
+    assert prepared(line).facts.get("framework") == framework
+
+
+def test_megatron_neither_saves_nor_tracks_but_still_loads():
+    workload = prepared(f"{MEGATRON} --save /c --load /c --log-interval=100 --wandb-project p --lr -1 --bf16")
+    assert (
+        " ".join(workload.command) == f"{MEGATRON} --load /c --lr -1 --bf16 --log-interval 1 --eval-iters 0"
+    )
+    assert "A probe saves no checkpoint: without --save." in workload.notes
+
+
+def test_megatron_facts_have_defaults_only_where_every_argument_is_in_sight():
+    line = f"{MEGATRON} --tensor-model-parallel-size 4 --fp8-format hybrid --fp8-recipe tensorwise"
+    facts = prepared(line).facts
+    assert [facts[name] for name in ("tp", "cp", "fsdp", "fp8")] == ["4", "1", "false", "current"]
+    hidden = prepare(["bash", "-c", f"{line} $MORE"], None)
+    assert hidden.facts == {"framework": "megatron", "tp": "4", "fp8": "current"}
+    assert "--save {probe_dir} --wandb-project ''" in hidden.command[2]
+
+
+def test_bridge_does_not_resume_from_its_recipes_folder():
+    workload = prepared("torchrun run_recipe.py model.context_parallel_size=2 checkpoint.save=/c")
+    assert {"checkpoint.save=null", "checkpoint.load=null", "logger.log_interval=1"} <= set(workload.command)
+    assert "checkpoint.save=/c" not in workload.command
+    assert workload.facts["cp"] == "2"
+    assert "checkpoint.load=null" not in launched("torchrun run_recipe.py checkpoint.load=/fixed")
+
+
+@pytest.mark.parametrize(
+    ("version", "options", "present", "absent"),
+    [
+        (None, "--job.config_file a.toml", "--job.dump_folder {probe_dir}", "seed"),
+        ("0.2.2", "--job.config_file a.toml", "--debug.seed 0", "--training.seed"),
+        ("0.2.2", "--job.config_file a.toml --debug.seed 7", "--debug.seed 7", "--debug.seed 0"),
+        (None, "--module m --config c --training.steps 9", " --dump_folder {probe_dir}", "--job."),
+        ("0.4.0", "--module m --config c", "--output-dir {probe_dir}", "--metrics"),
+        (None, "--module m --config c", "--config c", "{probe_dir}"),
+    ],
+)
+def test_torchtitan_gets_only_options_that_its_version_has(tmp_path, version, options, present, absent):
+    if version:
+        for folder in ("torchtitan", "assets"):
+            (tmp_path / folder).mkdir()
+        (tmp_path / "assets/version.txt").write_text(version)
+    line = launched(f"torchrun -m torchtitan.train {options}")
+    assert present in line
+    assert absent not in line
+
+
+def test_transformers_accepts_the_overrides():
+    from transformers import HfArgumentParser, TrainingArguments
+
+    command = prepared(
+        "python run_clm.py --use_cpu --do_eval --eval_strategy steps --save-steps 10 --output-dir real "
+        "--load_best_model_at_end True --push_to_hub --report_to wandb mlflow --logging_strategy epoch"
+    ).command
+    (args,) = HfArgumentParser(TrainingArguments).parse_args_into_dataclasses(list(command[2:]))
+    assert (args.logging_steps, args.logging_strategy) == (1, "steps")
+    assert (args.save_strategy, args.eval_strategy, args.output_dir) == ("no", "no", "{probe_dir}")
+    assert not (args.do_eval or args.push_to_hub or args.report_to)
+
+
+@pytest.mark.parametrize("framework", [None, "hf"])
+def test_a_script_that_only_uses_the_trainer_gets_no_new_option(tmp_path, framework):
+    (tmp_path / "sft.py").write_text("args = TrainingArguments(output_dir=cli.output_dir)")
+    workload = prepared("python sft.py --output-dir real", framework)
+    assert workload.command == ("python", "sft.py", "--output-dir", "{probe_dir}")
+    assert workload.facts == {"framework": "hf-trainer"}
+    assert "none were added" in workload.notes[-1]
+
+
+def test_a_script_that_parses_training_arguments_gets_them(tmp_path):
+    (tmp_path / "sft.py").write_text("parser = HfArgumentParser((Mine, TrainingArguments))")
+    assert "--save_strategy no" in launched("python sft.py")
+    assert launched("python sft.py all.json") == "python sft.py all.json"
+
+
+@pytest.mark.parametrize("framework", [None, "megatron"])
+def test_says_when_a_shell_script_hides_the_arguments(tmp_path, framework):
+    (tmp_path / "train.sh").write_text(f"{MEGATRON} --save /c")
+    workload = prepared("srun bash train.sh", framework)
+    assert workload.command == ("srun", "bash", "train.sh")
+    assert "cannot reach the arguments inside train.sh" in workload.notes[0]
+
+
+def test_a_shell_script_that_passes_its_arguments_on_may_hide_a_save(tmp_path):
+    (tmp_path / "train.sh").write_text(f'{MEGATRON} --save /c "$@"')
+    assert "--log-interval 1 --eval-iters 0 --save {probe_dir}" in launched("bash train.sh", "Megatron-LM")
+
+
+def test_placeholders_keep_their_places():
+    line = launched("docker run --rm img {shim} python pretrain_gpt.py --save /c {args}")
+    assert line == "docker run --rm img {shim} python pretrain_gpt.py --log-interval 1 --eval-iters 0 {args}"
+
+
+@settings(max_examples=25)
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0{")), st.booleans())
+def test_editing_a_shell_script_changes_no_other_word(text, nested):
+    show = shlex.join([sys.executable, "-Sc", "import sys, json; print(json.dumps(sys.argv[1:]))"])
+    script = f'A="x y"; {show} pretrain_gpt.py --name={shlex.quote(text)} '
+    script += '\\\n 2>&1 --save "$A" --data="$A" | cat # c'
+    command = ["bash", "-ec", shlex.join(["sh", "-c", script]) if nested else script]
+    output = subprocess.check_output(with_args(prepare(command, None).command, ["--flag"]))
+    added = ["--log-interval", "1", "--eval-iters", "0", "--flag"]
+    assert json.loads(output) == ["pretrain_gpt.py", f"--name={text}", "--data=x y", *added]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "sbatch train.sbatch",
+        "env A=1 /usr/bin/sbatch --wait train.sh",
+        "bash -c 'cd /x && sbatch train.sh && echo sent'",
+        "ssh login qsub job.pbs",
+        "bsub -q gpu python train.py",
+        "kubectl -n ml apply -f job.yaml",
+        "ray job submit --no-wait -- python train.py",
+        "sudo docker run --gpus all -itd img python train.py",
+        "bash -c 'nohup python train.py &'",
+    ],
+)
+def test_refuses_a_command_that_only_submits(line):
+    with pytest.raises(InputError, match=r"instead|Leave|Submit autotune"):
+        prepared(line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "docker run --rm --gpus all img python train.py -d",
+        "bash -c 'docker run -d redis; python train.py'",
+        "bash -c 'python a.py & python b.py & wait'",
+        "python train.py --launcher sbatch",
+        "bsub -Is python train.py",
+        "kubectl exec pod -- python train.py create",
+        "ray job submit -- python train.py",
+        "bash -c ''",
+    ],
+)
+def test_leaves_other_commands_alone(line):
+    assert prepared(line).command == tuple(shlex.split(line))
+
+
+def test_framework_names():
+    with pytest.raises(InputError, match="Did you mean torchtitan"):
+        prepared("python train.py", "torchtitn")
+    assert launched(f"{MEGATRON} --save /c", "none") == f"{MEGATRON} --save /c"
+    assert "steps_per_print" in logging_hint("deepspeed")
+    assert "--step-regex" in logging_hint(None)
