@@ -1,0 +1,83 @@
+"""`python -m autotune.trainer`, alone or under torchrun."""
+
+import argparse
+import os
+import sys
+from itertools import islice
+
+import torch
+import torch.distributed as dist
+
+from autotune.errors import AutotuneError, InputError
+from autotune.trainer.recipe import FIELDS, Recipe, argument_name, describe, parse_field
+from autotune.trainer.shapes import find_model, parse_shape
+from autotune.trainer.training import Job, build, make_mesh, materialize, train
+
+
+def parse_arguments(words: list[str]) -> tuple[Job, int | None]:
+    parser = argparse.ArgumentParser(prog="python -m autotune.trainer", allow_abbrev=False)
+    parser.add_argument("--model", help="a name, or the path of a Hugging Face config.json")
+    parser.add_argument("--shape", default="", help="sizes that replace the model's: layers=2,hidden=128")
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda where there is one")
+    parser.add_argument("--steps", type=int, help="stop after so many and print their losses")
+    for name in FIELDS:
+        parser.add_argument(argument_name(name), metavar="VALUE", help=describe(name))
+    given = parser.parse_args(words)
+
+    shape = parse_shape(given.shape, find_model(given.model).shape if given.model else None)
+    texts = {name: getattr(given, name) for name in FIELDS}
+    recipe = Recipe(**{name: parse_field(name, text) for name, text in texts.items() if text is not None})
+    if conflict := recipe.conflict(shape, int(os.environ.get("WORLD_SIZE", "1"))):
+        raise InputError(conflict)
+    return Job(shape, recipe, _device(given.device)), given.steps
+
+
+def _device(kind: str | None) -> torch.device:
+    if kind == "cpu" or (kind is None and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise InputError(f"The job is planned for GPUs, but torch {torch.__version__} sees none.")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+
+
+def join_ranks(device: torch.device) -> None:
+    on_gpu = device.type == "cuda"
+    if on_gpu:
+        torch.cuda.set_device(device)
+    else:
+        torch.set_flush_denormal(True)  # AdamW's moments for rare tokens decay into them, and slow steps down
+    backend = "nccl" if on_gpu else "gloo"
+    if "RANK" in os.environ:
+        dist.init_process_group(backend)
+    else:
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+
+
+def main() -> None:
+    job, steps = parse_arguments(sys.argv[1:])
+    join_ranks(job.device)
+    mesh = make_mesh(job)
+    model = build(job, mesh)
+    materialize(model, job)
+    if dist.get_rank() == 0:
+        print(
+            f"Training {job.shape.parameters:,} parameters on {mesh.size()} x {job.device.type}.", flush=True
+        )
+    if steps is None:
+        for _ in train(model, job, mesh):
+            pass
+    else:
+        losses = torch.stack(list(islice(train(model, job, mesh), steps)))
+        dist.all_reduce(losses)
+        if dist.get_rank() == 0:
+            for step, loss in enumerate((losses / mesh.size()).tolist(), 1):
+                print(f"step {step} loss {loss:.6f}")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except AutotuneError as error:
+        print(f"autotune.trainer: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

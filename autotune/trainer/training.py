@@ -1,0 +1,119 @@
+"""Building the sharded model and training it. One path serves CUDA with NCCL and CPU with gloo."""
+
+import gc
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+
+from autotune.trainer.layers import Kit
+from autotune.trainer.model import Transformer
+from autotune.trainer.recipe import Recipe
+from autotune.trainer.shapes import Shape
+from autotune.trainer.tensor_parallel import TensorParallel
+from autotune.trainer.weights import local, shares, sources
+
+_LEARNING_RATE = 1e-4
+_ALLOCATOR_HEADROOM = 2 * 2**30
+
+
+@dataclass(frozen=True)
+class Job:
+    shape: Shape
+    recipe: Recipe
+    device: torch.device
+    checkpoint: Path | None = None
+    overlap: dict[str, dict[str, str | int | bool]] = field(default_factory=dict)
+    """Transformer Engine's overlap settings, by GEMM."""
+
+
+def make_mesh(job: Job) -> DeviceMesh:
+    sizes = (torch.distributed.get_world_size() // job.recipe.tp, job.recipe.tp)
+    return init_device_mesh(job.device.type, sizes, mesh_dim_names=("dp", "tp"))
+
+
+def build(job: Job, mesh: DeviceMesh) -> Transformer:
+    """The model on the meta device, already sharded."""
+    recipe = job.recipe
+    tp = TensorParallel(mesh.get_group("tp"), recipe.tp, mesh.get_local_rank("tp"), recipe.sequence_parallel)
+    model = Transformer(Kit(job.shape, recipe, tp))
+    if recipe.compile:
+        _collect_after_compile(recipe.gc_after_compile)
+        for layer in model.layers:
+            layer.compile()
+    if recipe.data_parallel == "fsdp":
+        from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard  # slow to import
+
+        policy = MixedPrecisionPolicy(model.kit.compute_dtype, reduce_dtype=torch.float32)
+        for layer in model.layers:
+            fully_shard(layer, mesh=mesh["dp"], mp_policy=policy, reshard_after_forward=recipe.reshard)
+        fully_shard(model, mesh=mesh["dp"], mp_policy=policy, reshard_after_forward=False)
+    return model
+
+
+def materialize(model: Transformer, job: Job) -> None:
+    """Gives each rank its part of the weights, from the checkpoint or from their seeds."""
+    if job.device.type == "cuda" and job.recipe.warmup_factor:
+        # One large cudaMalloc, which the caching allocator keeps and hands out in place of many small ones.
+        wanted = job.recipe.warmup_factor * sum(local(weight).nbytes for weight in model.parameters())
+        free = torch.cuda.mem_get_info(job.device)[0] - _ALLOCATOR_HEADROOM
+        torch.empty(max(0, int(min(wanted, free))), dtype=torch.uint8, device=job.device)
+    model.to_empty(device=job.device)
+    for share in shares(model):
+        if share.target.numel():
+            share.fill(share.source.seeded(job.device, model.kit.compute_dtype))
+
+
+def train(model: Transformer, job: Job, mesh: DeviceMesh) -> Iterator[Tensor]:
+    """Takes one step for each loss that it yields, and never waits for the GPU."""
+    recipe, tp = job.recipe, model.kit.tp
+    trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    whole = [w for name, w in trained.items() if sources(name, job.shape, recipe.lora)[0].split is None]
+    optimizer = torch.optim.AdamW(trained.values(), lr=_LEARNING_RATE, betas=(0.9, 0.95), fused=True)
+    runner: nn.Module = model
+    if recipe.data_parallel == "ddp":
+        runner = nn.parallel.DistributedDataParallel(
+            model, process_group=mesh.get_group("dp"), gradient_as_bucket_view=True, init_sync=False
+        )
+    # FSDP casts the weights as it gathers them, and LoRA's are stored in bf16.
+    casts = recipe.bf16 and recipe.data_parallel == "ddp" and not recipe.lora
+
+    for tokens in batches(job, mesh["dp"].size(), mesh.get_local_rank("dp")):
+        with torch.autocast(job.device.type, torch.bfloat16, enabled=casts), model.kit.precision():
+            loss = runner(tokens[:-1], tokens[1:])
+        if tp.sequence:
+            loss.register_hook(lambda gradient: gradient / tp.size)
+        loss.backward()
+        if tp.sequence:
+            tp.sum_gradients([local(weight.grad) for weight in whole if weight.grad is not None])
+        optimizer.step()
+        optimizer.zero_grad(set_to_none=recipe.data_parallel == "fsdp")  # DDP's are views of its buckets
+        yield loss.detach()
+
+
+def batches(job: Job, replicas: int, replica: int) -> Iterator[Tensor]:
+    """Fresh tokens with Zipf's frequencies, as in text: the loss falls, but never towards zero."""
+    recipe, length = job.recipe, job.recipe.seq
+    generator, lengths = torch.Generator(job.device).manual_seed(0), random.Random(0)
+    units = recipe.seq // recipe.length_unit
+    while True:
+        draws = torch.rand(replicas * recipe.batch, length + 1, generator=generator, device=job.device)
+        yield (job.shape.vocab ** draws.chunk(replicas)[replica]).long().sub(1).T.contiguous()
+        if recipe.vary_lengths:
+            length = lengths.randint((units + 1) // 2, units) * recipe.length_unit
+
+
+def _collect_after_compile(generation: str) -> None:
+    """torch offers generation 1 or nothing, so a callback takes the place of its own collection."""
+    if generation == "torch":
+        return
+    import torch._dynamo
+
+    if hasattr(torch._dynamo.config, "run_gc_after_compile"):
+        torch._dynamo.config.run_gc_after_compile = False
+    if generation != "off":
+        torch._dynamo.on_compile_end(lambda *_: gc.collect(int(generation)))
