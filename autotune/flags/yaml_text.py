@@ -91,14 +91,14 @@ class _Builder:
         node: Any
         if isinstance(event, yaml.ScalarEvent):
             self._size += len(event.value)
-            is_null = not event.style and event.value in _NULLS and not (event.tag or "").endswith(":str")
+            is_null = not event.style and event.value in _NULLS and (event.tag or ":null").endswith(":null")
             node = None if is_null else _text(event)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Items(self._node(item, depth + 1) for item in self._children())
-            node.line = event.start_mark.line + 1
+            node.line = _line(event)
         else:
             node = self._table(depth + 1)
-            node.line = event.start_mark.line + 1
+            node.line = _line(event)
         if event.anchor:
             self._anchors[event.anchor] = node, self._size - size_before
         return node
@@ -140,12 +140,17 @@ class _Builder:
             yield event
 
     def _error(self, event: Any, message: str) -> InputError:
-        return InputError(f"{self._source}, line {event.start_mark.line + 1}: {message}")
+        return InputError(f"{self._source}, line {_line(event)}: {message}")
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
 
 
 def _text(event: Any) -> Text:
-    text = Text(event.value)
-    text.line, text.quoted = event.start_mark.line + 1, bool(event.style)
+    # YAML takes the start of a bare `!=1` for a tag.
+    text = Text(f"{event.tag} {event.value}".strip() if (event.tag or "").startswith("!") else event.value)
+    text.line, text.quoted = _line(event), bool(event.style)
     return text
 
 

@@ -1,0 +1,52 @@
+"""Templates such as `--attention-backend {value}`: filling them in, and finding them in a command."""
+
+import shlex
+from collections.abc import Sequence
+
+PLACE = "{value}"
+
+
+def fill(template: str, value: str) -> list[str]:
+    return [word.replace(PLACE, value) for word in shlex.split(template)]
+
+
+def find(template: str, argv: Sequence[str], values: Sequence[str | None]) -> str | None:
+    """The last value that `argv` gives the template. For a switch, that is the first of `values`."""
+    words = shlex.split(template)
+    place = next((index for index, word in enumerate(words) if PLACE in word), None)
+    present = {_spelling(part).lower() for word in argv for part in _unjoined(word)}
+    fixed = (part for word in words if PLACE not in word for part in _unjoined(word))
+    if any(_spelling(part).lower() not in present for part in fixed):
+        return None
+    if place is None:
+        return values[0]
+
+    *before, pattern = _unjoined(words[place])
+    option = before[0] if before else words[place - 1] if place and words[place - 1].startswith("-") else None
+    prefix, *_, suffix = pattern.split(PLACE)
+    found, previous = None, ""
+    for word in argv:
+        if option is None:
+            given = word
+        elif _spelling(previous) == _spelling(option):
+            given, word = word, ""  # a value that looks like the option is not the option
+        elif len(parts := _unjoined(word)) == 2 and _spelling(parts[0]) == _spelling(option):
+            given = parts[1]
+        else:
+            previous = word
+            continue
+        previous = word
+        if given.startswith(prefix) and given[len(prefix) :].endswith(suffix):
+            value = given[len(prefix) : len(given) - len(suffix)]
+            if option or prefix or value in values:
+                found = value
+    return found
+
+
+def _unjoined(word: str) -> list[str]:
+    return word.split("=", 1) if word.startswith("-") else [word]
+
+
+def _spelling(word: str) -> str:
+    """Most argument parsers take `--a_b` and `--a-b` alike."""
+    return word.replace("_", "-") if word.startswith("--") else word

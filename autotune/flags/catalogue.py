@@ -1,0 +1,106 @@
+"""The flags, constraints and expert presets that ship in `search_spaces`."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import search_spaces
+from autotune.errors import suggest
+from autotune.flags import compound
+from autotune.flags.entries import parse_constraint, parse_expert, parse_flag
+from autotune.flags.flag import Flag
+from autotune.flags.space import Space
+from autotune.flags.values import TYPES, looks_misread_by_nccl
+from autotune.flags.yaml_text import load_yaml, plain
+
+PARTS = ("nccl", "c10d", "allocator", "te", "cuda", "compile", "gc", "host", "frameworks")
+
+
+@cache
+def catalogue() -> Space:
+    needs = _read("rules/needs")
+    flags: dict[str, Flag] = {}
+    for part in PARTS:
+        document = _read(part)
+        shared = document["shared"]
+        for name, own in document["flags"].items():
+            entry = shared | own
+            entry["needs"] = [needs[need] for need in (*shared.get("needs", ()), *own.get("needs", ()))]
+            flags[name] = parse_flag(name, entry, f"{part}.yaml", part=part)
+    return Space(
+        flags,
+        tuple(parse_constraint(node, "constraints.yaml") for node in _read("rules/constraints")),
+        tuple(parse_expert(node, "experts.yaml") for node in _read("rules/experts")),
+    )
+
+
+def title_of(part: str) -> str:
+    return str(_read(part)["title"])
+
+
+@cache
+def other_names() -> frozenset[str]:
+    """Variables that libraries read but the catalogue does not describe."""
+    return frozenset(name for names in _read("rules/other_names").values() for name in names.split())
+
+
+def canonical_name(name: str) -> str:
+    """An allocator key has one name in the catalogue, whichever variable it was given under."""
+    variable, dot, key = name.partition(".")
+    return f"{compound.ALLOCATOR}.{key}" if dot and variable in compound.ALLOCATOR_NAMES else name
+
+
+def meant_by(name: str) -> str | None:
+    """The catalogue's variable of which `name` is a misspelling."""
+    flags, upper = catalogue().flags, name.upper()
+    if name in flags or name in other_names() or not 8 < len(name) < 80:
+        return None
+    candidates = []
+    for known in (flag.name for flag in flags.values() if flag.kind == "variable"):
+        # Two slips count only under the library's own prefix: MY_NUM_THREADS is not OMP_NUM_THREADS.
+        limit = 2 if known.split("_")[0] == upper.split("_")[0] and len(known) > 12 else 1
+        if sorted(known.split("_")) == sorted(upper.split("_")):
+            candidates.append((0, known))
+        elif _within(upper, known, limit):
+            candidates.append((1 if _within(upper, known, 1) else 2, known))
+    return min(candidates)[1] if candidates else None
+
+
+def value_problem(name: str, value: str) -> str | None:
+    """Why the library that reads the variable `name` would reject or misread `value`."""
+    flags = catalogue().flags
+    if name in compound.ALLOCATOR_NAMES:
+        problems = (option_problem(key, item) for key, item in compound.split(value).items())
+        return next(filter(None, problems), None)
+    if name in flags:
+        return flags[name].grammar.problem(value)
+    is_nccls = name.startswith("NCCL_") and not name.endswith(("_PLUGIN", "_FILE"))
+    return TYPES["nccl-integer"](value) if is_nccls and looks_misread_by_nccl(value) else None
+
+
+def option_problem(key: str, value: str | None) -> str | None:
+    """Why torch would reject one option of the allocator's variable."""
+    keys = {flag.key: flag for flag in catalogue().flags.values() if flag.variable == compound.ALLOCATOR}
+    if value is None:
+        return f"torch takes options as key:value, and raises an error for {key!r}."
+    if not key or key not in keys:
+        return f"torch raises an error for the unknown option {key!r}.{suggest(key, filter(None, keys))}"
+    problem = keys[key].grammar.problem(value)
+    return f"torch raises an error for {key}:{value}. {problem}" if problem else None
+
+
+def _within(a: str, b: str, slips: int) -> bool:
+    """Whether so many insertions, deletions, replacements or swaps turn `a` into `b`."""
+    if a == b or not slips or abs(len(a) - len(b)) > slips:
+        return a == b
+    same = next(
+        (index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
+    )
+    a, b = a[same:], b[same:]
+    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:]), *([(a[2:], b[2:])] if a[:2] == b[:2][::-1] else [])]
+    return any(_within(x, y, slips - 1) for x, y in rests)
+
+
+@cache
+def _read(name: str) -> Any:
+    return plain(load_yaml(Path(search_spaces.__path__[0], f"{name}.yaml")))

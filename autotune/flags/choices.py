@@ -1,0 +1,71 @@
+"""The values that a search tries for one flag, given what the baseline has."""
+
+from autotune.flags.arguments import PLACE
+from autotune.flags.conditions import number
+from autotune.flags.flag import Flag
+from autotune.records.stack import Stack
+
+_KEPT_SET = (
+    "OMP_NUM_THREADS",  # torchrun and Ray put a value back
+    "LD_PRELOAD",  # whatever is there may be needed
+)
+
+
+def choices(flag: Flag, present: str | None, removable: bool, stack: Stack) -> tuple[str | None, ...]:
+    """The baseline's value and the others, with one spelling for each distinct setting.
+
+    `present` is what the job has. It is `removable` if the job inherits it rather than sets it.
+    """
+    baseline = flag.default if present is None else present
+    undoing = undo(flag, present, removable)
+    wanted = [
+        *undoing,
+        *(() if flag.is_harmful(present) and not flag.listed else _offered(flag, present, stack)),
+    ]
+    distinct = {flag.meaning(baseline): baseline}
+    for value in wanted:
+        if value is not None or undoing == [None]:
+            distinct.setdefault(flag.meaning(value), value)
+    return tuple(_in_order(flag, list(distinct.values())))
+
+
+def undo(flag: Flag, present: str | None, removable: bool) -> list[str | None]:
+    """The value that takes `present` back, if there is one."""
+    if present is None or flag.meaning(present) == flag.meaning(None):
+        return []
+    if removable and (flag.name not in _KEPT_SET or (flag.listed and None in flag.values)):
+        return [None]
+    return [] if flag.default is None else [flag.default]
+
+
+def why_no_choice(flag: Flag, present: str | None) -> str:
+    if present is None:
+        return "has no value to try here but its default"
+    if flag.kind == "argument" and PLACE not in flag.arg:
+        return "is already in the command, and a search only adds arguments"
+    return f"has no value to try here but the baseline's, {present}"
+
+
+def _offered(flag: Flag, present: str | None, stack: Stack) -> list[str | None]:
+    if flag.name == "LD_PRELOAD" and not flag.values:
+        paths = [path for path in stack.facts.get("preloads", "").split(":") if path]
+        return (
+            []
+            if "malloc" in (present or "")
+            else [f"{path}:{present}" if present else path for path in paths]
+        )
+    if flag.name == "OMP_NUM_THREADS" and not flag.listed and stack.cpus:
+        ranks_per_node = max((stack.ranks or stack.gpus_per_node or 1) // (stack.nodes or 1), 1)
+        share = max(stack.cpus // ranks_per_node, 1)
+        fewer = [value for value in flag.values if int(value or 0) < share]
+        is_todays = present is None and ranks_per_node == 1
+        return fewer if is_todays else [*fewer, str(share)]
+    return list(flag.values)
+
+
+def _in_order(flag: Flag, values: list[str | None]) -> list[str | None]:
+    ranks = {flag.meaning(value): float(index) for index, value in enumerate(flag.values)}
+    amounts = {flag.meaning(value): number(flag.meaning(value)) for value in values if value is not None}
+    if flag.ordered and None not in amounts.values():
+        ranks = {meaning: amount or 0.0 for meaning, amount in amounts.items()}
+    return sorted(values, key=lambda value: (value is not None, ranks.get(flag.meaning(value), -1.0)))

@@ -1,0 +1,204 @@
+"""Conditions on a stack, a job and flag values. They are plain data, and may come out as "not known"."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from autotune.flags.yaml_text import error_at, plain
+from autotune.records.stack import FACTS, Stack
+
+World = Mapping[str, str | None]
+"""Values by name. None is unset or absent; a missing name is not known."""
+Check = Callable[[World], bool | None]
+
+VERSIONS = {
+    "torch": "torch",
+    "cuda": "CUDA",
+    "cudnn": "cuDNN",
+    "nccl": "NCCL",
+    "te": "Transformer Engine",
+    "python": "Python",
+    "capability": "compute capability",
+}
+STACK_FIELDS = tuple(field.name for field in fields(Stack) if field.name != "facts")
+STACK_NAMES = frozenset({*STACK_FIELDS, *FACTS, "command"})
+
+_ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_COMPARISON = re.compile(r"\s*(>=|<=|>|<)\s*([\w.+-]+)\s*")
+
+
+class Implied(str):
+    """A default that stands in for a flag that is unset."""
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    data: dict[str, Any]
+    holds: Check
+    names: tuple[str, ...]
+    """As they were typed, so those from a file know their line."""
+    literals: tuple[tuple[str, str | None], ...]
+    """Each name with each value that it is compared with for equality."""
+
+    def __str__(self) -> str:
+        return _describe(self.data)
+
+
+def parse_condition(node: Any, source: str, owner: object) -> Condition:
+    """`owner` is the option that holds it, for the line of an error."""
+    parser = _Parser(source)
+    holds = parser.condition(node, owner)
+    return Condition(plain(node), holds, tuple(dict.fromkeys(parser.names)), tuple(parser.literals))
+
+
+def world_of(stack: Stack) -> dict[str, str | None]:
+    world: dict[str, str | None] = {"te": None, "nccl": None} if stack.device else {}
+    world |= {name: str(value) for name in STACK_FIELDS if (value := getattr(stack, name)) is not None}
+    if stack.device and not stack.te:
+        world["uses_te"] = "false"
+    return world | stack.facts
+
+
+def number(text: str | None) -> float | None:
+    try:
+        value = float(text or "")
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None
+
+
+def release(version: str) -> tuple[int, ...]:
+    """The leading numbers, so that a container's `2.8.0a0+nv25.6` counts as 2.8.0."""
+    match = re.match(r"v?(\d{1,9}(?:\.\d{1,9})*)", version)
+    return tuple(map(int, match[1].split("."))) if match else ()
+
+
+class _Parser:
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self.names: list[str] = []
+        self.literals: list[tuple[str, str | None]] = []
+
+    def condition(self, node: Any, owner: object) -> Check:
+        if not isinstance(node, dict):
+            raise error_at(self._source, owner, f"{owner} takes `name: value` entries, such as {{nodes: 1}}.")
+        return _all([self._entry(name, test) for name, test in node.items()])
+
+    def _entry(self, name: str, test: Any) -> Check:
+        if name == "not":
+            return _not(self.condition(test, name))
+        if name in ("any", "all"):
+            if not isinstance(test, list):
+                raise error_at(self._source, name, f"{name} takes a list of conditions.")
+            parts = [self.condition(item, name) for item in test]
+            return _any(parts) if name == "any" else _all(parts)
+        self.names += [factor.strip() for factor in name.split("*")] if "*" in name else [name]
+        return self._test(name, test)
+
+    def _test(self, name: str, test: Any) -> Check:
+        if isinstance(test, list):
+            return _any([self._test(name, item) for item in test])
+        if isinstance(test, dict):
+            if list(test) == ["not"]:
+                return _not(self._test(name, test["not"]))
+            if list(test) == ["matches"] and isinstance(test["matches"], str):
+                return self._matches(name, test["matches"])
+            if list(test) == ["given"]:
+                inner = self._test(name, test["given"])
+                return lambda world: not isinstance(world.get(name), Implied) and inner(world)
+            raise error_at(
+                self._source, name, f"{name} takes a value, a list, `not:`, `given:` or `matches:`."
+            )
+        if test and test.startswith(("<", ">")):
+            return _all([self._comparison(name, part) for part in test.split(",")])
+        if "*" in name:
+            raise error_at(self._source, name, f'{name} takes a comparison, such as "<= 64".')
+        if test and test.startswith("!="):
+            return _not(self._test(name, test[2:].strip()))
+        if test and test.startswith("=="):
+            test = test[2:].strip()
+        self.literals.append((name, test))
+        return lambda world: _equal(name, world[name], test) if name in world else None
+
+    def _matches(self, name: str, pattern: str) -> Check:
+        try:
+            regex = re.compile(pattern, re.IGNORECASE)
+        except re.error as error:
+            raise error_at(self._source, name, f"{pattern} is not a regular expression: {error}.") from None
+        return lambda world: bool(regex.search(world[name] or "")) if name in world else None
+
+    def _comparison(self, name: str, text: str) -> Check:
+        match = _COMPARISON.fullmatch(text)
+        if not match or (name in VERSIONS and not release(match[2])):
+            raise error_at(self._source, name, f'{text.strip()} is not a comparison such as ">= 2".')
+        compare, operand = _ORDERINGS[match[1]], match[2]
+        bound, factors = number(operand), [factor.strip() for factor in name.split("*")]
+        if bound is None and name not in VERSIONS:
+            self.names.append(operand)
+
+        def versions(world: World) -> bool | None:
+            have, want = release(world.get(name) or ""), release(operand)
+            return compare((*have, 0, 0)[: len(want)], want) if have else None
+
+        def numbers(world: World) -> bool | None:
+            left = [value for factor in factors if (value := number(world.get(factor))) is not None]
+            right = number(world.get(operand)) if bound is None else bound
+            return None if right is None or len(left) < len(factors) else compare(math.prod(left), right)
+
+        return versions if name in VERSIONS else numbers
+
+
+def _equal(name: str, have: str | None, want: str | None) -> bool:
+    if have is None or want is None:
+        return want is None and (have is None or isinstance(have, Implied))
+    if name in VERSIONS and (prefix := release(want)):
+        return (*release(have), 0, 0)[: len(prefix)] == prefix
+    return have.lower() == want.lower()
+
+
+def _combine(checks: Iterable[Check], decisive: bool) -> Check:
+    def combined(world: World) -> bool | None:
+        results = [check(world) for check in checks]
+        if decisive in results:
+            return decisive
+        return None if None in results else not decisive
+
+    return combined
+
+
+def _all(checks: list[Check]) -> Check:
+    return _combine(checks, False)
+
+
+def _any(checks: list[Check]) -> Check:
+    return _combine(checks, True)
+
+
+def _not(check: Check) -> Check:
+    return lambda world: None if (result := check(world)) is None else not result
+
+
+def _describe(data: dict[str, Any]) -> str:
+    parts = []
+    for name, test in data.items():
+        if name == "not":
+            parts.append(f"not ({_describe(test)})")
+        elif name in ("any", "all"):
+            parts.append(f"({(' or ' if name == 'any' else ' and ').join(map(_describe, test))})")
+        else:
+            parts.append(f"{name} {_describe_test(test)}")
+    return " and ".join(parts) or "always"
+
+
+def _describe_test(test: Any) -> str:
+    if isinstance(test, list):
+        return " or ".join(map(_describe_test, test))
+    if isinstance(test, dict):
+        ((word, inner),) = test.items()
+        return f"matches {inner}" if word == "matches" else f"{word} {_describe_test(inner)}"
+    if test is None:
+        return "unset"
+    return str(test) if test.startswith(("<", ">", "!=", "==")) else f"= {test}"

@@ -1,0 +1,91 @@
+"""The mistakes in a space that show only once all of its files are read."""
+
+from dataclasses import dataclass, field
+
+from autotune.errors import suggest
+from autotune.flags.catalogue import catalogue
+from autotune.flags.conditions import STACK_NAMES, Condition
+from autotune.flags.constraints import Constraint, Rules
+from autotune.flags.experts import Expert
+from autotune.flags.flag import Flag
+from autotune.flags.space import Space
+from autotune.flags.stacks import fact_problem
+from autotune.flags.yaml_text import error_at
+
+
+@dataclass
+class Origins:
+    """The user's own entries, each with its file and the node that knows its line."""
+
+    flags: dict[str, tuple[str, object]] = field(default_factory=dict)
+    constraints: list[tuple[Constraint, str, object]] = field(default_factory=list)
+    experts: list[tuple[Expert, str, object]] = field(default_factory=list)
+
+
+def check_space(space: Space, origins: Origins) -> None:
+    for name, (source, node) in origins.flags.items():
+        if flag := space.flags.get(name):
+            _check_condition(flag.when, space, source, node)
+            keys = (other for other in space.flags.values() if other.kind == "key" and other.variable == name)
+            if key := next(keys, None):
+                raise error_at(
+                    source, node, f"{name} would overwrite {key.name}. Search its keys one by one."
+                )
+    for rule, source, node in origins.constraints:
+        _check_condition(rule.premise, space, source, node)
+        _check_condition(rule.demand, space, source, node)
+        for name in rule.inert:
+            if name not in space.known:
+                raise error_at(source, name, f"there is no flag {name}.{suggest(name, space.known)}")
+        if not any(name in space.flags for name in rule.names):
+            raise error_at(source, node, "this constraint names no flag of the space.")
+    for expert, source, node in origins.experts:
+        _check_expert(expert, space, source, node)
+    _check_satisfiable(space, origins)
+
+
+def _check_condition(condition: Condition | None, space: Space, source: str, node: object) -> None:
+    for name in condition.names if condition else ():
+        if name not in space.known and name not in STACK_NAMES:
+            hint = suggest(name, [*space.known, *STACK_NAMES])
+            raise error_at(source, _placed(name, node), f"{name} is neither a flag nor a fact.{hint}")
+    for name, value in condition.literals if condition else ():
+        if name in space.flags and space.flags[name].listed:
+            _check_value(space.flags[name], value, source, _placed(name, node))
+        elif name not in space.known and value is not None and (problem := fact_problem(name, value)):
+            raise error_at(source, _placed(name, node), problem)
+
+
+def _check_expert(expert: Expert, space: Space, source: str, node: object) -> None:
+    for when, config in expert.clauses:
+        _check_condition(when, space, source, node)
+        for name, value in config.items():
+            if name in space.flags:
+                if value is not None and space.flags[name].status == "searched":
+                    _check_value(space.flags[name], value, source, name)
+            elif name not in catalogue().flags:
+                hint = suggest(name, [*space.flags, *catalogue().flags])
+                raise error_at(source, name, f"there is no flag {name}.{hint}")
+
+
+def _check_value(flag: Flag, value: str | None, source: str, node: object) -> None:
+    possible = [text for choice in (*flag.values, None) if (text := flag.meaning(choice)) is not None]
+    if value is not None and flag.values and value.lower() not in map(str.lower, possible):
+        hint = suggest(value, possible)
+        raise error_at(source, node, f"{value} is not among the values of {flag.name}.{hint}")
+
+
+def _check_satisfiable(space: Space, origins: Origins) -> None:
+    """Each value that the user listed must be possible under the user's own constraints."""
+    places = {rule: (source, node) for rule, source, node in origins.constraints}
+    rules = Rules(places, space.flags, {}, {})
+    choices = {name: flag.values for name, flag in space.flags.items()}
+    for name, flag in space.flags.items():
+        for value in flag.values if flag.listed else ():
+            if flag.meaning(value) != flag.meaning(None) and (rule := rules.obstacle(name, value, choices)):
+                problem = f"no configuration can have {name}={value}, which the space lists"
+                raise error_at(*places[rule], f"this constraint is contradictory: {problem}.")
+
+
+def _placed(name: str, fallback: object) -> object:
+    return name if hasattr(name, "line") else fallback

@@ -1,0 +1,107 @@
+"""Rules between flags, and which configurations they leave."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from autotune.flags.conditions import Condition, World
+from autotune.flags.flag import Flag
+from autotune.records.config import Config
+
+_SEARCH_LIMIT = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """Where `premise` holds, `demand` must hold too, and the `inert` flags do nothing."""
+
+    reason: str
+    premise: Condition
+    demand: Condition | None = None
+    """With neither this nor `inert`, the premise must never hold."""
+    inert: tuple[str, ...] = ()
+    id: str = ""
+    severity: str = "error"
+    """`error` if the job fails or goes wrong, `warning` if it only gains nothing or loses speed."""
+    strict: bool = False
+    """The demand counts as broken unless it is known to hold."""
+    entry: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        demanded = self.demand.names if self.demand else ()
+        return tuple(dict.fromkeys((*self.inert, *self.premise.names, *demanded)))
+
+    def is_broken(self, world: World, changed: Iterable[str]) -> bool:
+        if not self.premise.holds(world):
+            return False
+        if self.inert:
+            return any(name in self.inert for name in changed)
+        met = self.demand.holds(world) if self.demand else False
+        return not met if self.strict else met is False
+
+    def __str__(self) -> str:
+        return f"{self.reason.rstrip('.')} ({self.id})." if self.id else self.reason
+
+
+class Rules:
+    """Constraints bound to a baseline. One that the baseline breaks bars only changes to its own flags."""
+
+    def __init__(
+        self,
+        constraints: Iterable[Constraint],
+        flags: Mapping[str, Flag],
+        world: World,
+        baseline: Config,
+    ) -> None:
+        self._flags = flags
+        self._world = {**world, **{name: flag.meaning(baseline.get(name)) for name, flag in flags.items()}}
+        self._members = {rule: tuple(name for name in rule.names if name in flags) for rule in constraints}
+        self._touching: dict[str, list[Constraint]] = {}
+        for rule, members in self._members.items():
+            for name in members:
+                self._touching.setdefault(name, []).append(rule)
+        self._verdicts: dict[tuple[object, ...], bool] = {}
+
+    def allows(self, config: Config) -> bool:
+        return self.broken_by(config) is None
+
+    def broken_by(self, config: Config) -> Constraint | None:
+        for name in config:
+            for rule in self._touching.get(name, ()):
+                key = (rule, *[config.get(member, ...) for member in self._members[rule]])
+                if (broken := self._verdicts.get(key)) is None:
+                    broken = self._verdicts[key] = self._judge(rule, config)
+                if broken:
+                    return rule
+        return None
+
+    def broken_by_baseline(self) -> list[Constraint]:
+        return [rule for rule in self._members if rule.is_broken(self._world, ())]
+
+    def obstacle(
+        self, name: str, value: str | None, choices: Mapping[str, Sequence[str | None]]
+    ) -> Constraint | None:
+        """A constraint that bars `value`, if no `choices` for the other flags make it legal."""
+        start: Config = {name: value}
+        pending = [start]
+        seen: set[frozenset[tuple[str, str | None]]] = set()
+        while pending:
+            config = pending.pop()
+            if (rule := self.broken_by(config)) is None or len(seen) > _SEARCH_LIMIT:
+                return None
+            # Only a change to one more flag of the broken constraint can mend it.
+            for other in self._members[rule]:
+                for choice in () if other in config else choices.get(other, ()):
+                    if (key := frozenset((*config.items(), (other, choice)))) not in seen:
+                        seen.add(key)
+                        pending.append({**config, other: choice})
+        return self.broken_by(start)
+
+    def _judge(self, rule: Constraint, config: Config) -> bool:
+        changes = {
+            name: self._flags[name].meaning(config[name])
+            for name in self._members[rule]
+            if name in config and self._flags[name].meaning(config[name]) != self._world[name]
+        }
+        return bool(changes) and rule.is_broken(self._world | changes, changes)

@@ -1,0 +1,230 @@
+"""Flags, constraints and priors from their entries in a space file, with an error for each mistake."""
+
+import re
+import shlex
+from collections.abc import Collection
+from typing import Any
+
+from autotune.errors import InputError, suggest
+from autotune.flags import compound
+from autotune.flags.arguments import PLACE
+from autotune.flags.conditions import VERSIONS, Condition, number, parse_condition
+from autotune.flags.constraints import Constraint
+from autotune.flags.experts import Expert
+from autotune.flags.flag import LOSS_TOLERANCES, QUANTITIES, STATUSES, Flag, Kind, Need
+from autotune.flags.values import NO, TYPES, YES, Grammar
+from autotune.flags.yaml_text import error_at, plain
+from autotune.records.config import Config
+
+MAX_VALUES = 1000
+
+_FLAG_OPTIONS = (
+    *("values", "default", "ordered", "description", "arg", "numerics", "when", "affects", "promise"),
+    *("status", "source", "versions", "needs", "promising", "harmful", "collects", "launcher"),
+    *("type", "legal", "min", "max", "power_of_two"),
+)
+_CONSTRAINT_OPTIONS = ("if", "then", "never", "require", "inert", "reason", "id", "severity", "strict")
+
+
+class Entry:
+    """The options of one thing in a file."""
+
+    def __init__(self, node: Any, known: Collection[str], source: str, owner: object, what: str) -> None:
+        self.source = source
+        self._owner = owner if getattr(owner, "line", 0) else node
+        if not isinstance(node, dict):
+            example = ", ".join(list(known)[:3])
+            raise error_at(source, self._owner, f"{what} takes `option: value` entries, such as {example}.")
+        self.node: dict[str, Any] = node
+        for option in node:
+            if option not in known:
+                raise error_at(source, option, f"{what} has no option {option}.{suggest(option, known)}")
+
+    def place(self, option: str) -> object:
+        return next((key for key in self.node if key == option and hasattr(key, "line")), self._owner)
+
+    def error(self, option: str, message: str) -> InputError:
+        return error_at(self.source, self.place(option), message)
+
+    def text(self, option: str) -> str | None:
+        value = self.node.get(option)
+        if isinstance(value, list | dict):
+            raise self.error(option, f"{option} takes one value. If it has brackets or a colon, quote it.")
+        return None if value is None else str(value)
+
+    def choice(self, option: str, choices: Collection[str], default: str) -> str:
+        if (value := self.text(option) or default) not in choices:
+            raise self.error(option, f"{option} cannot be {value}.{suggest(value, choices)}")
+        return value
+
+    def boolean(self, option: str) -> bool:
+        if (value := self.text(option) or "false").lower() not in YES + NO:
+            raise self.error(option, f"{option} is true or false, not {value}.")
+        return value.lower() in YES
+
+    def number(self, option: str) -> float | None:
+        if (value := self.text(option)) is not None and number(value) is None:
+            raise self.error(option, f"{option} is a number, not {value}.")
+        return number(value)
+
+    def items(self, option: str) -> list[Any]:
+        value = self.node.get(option)
+        return value if isinstance(value, list) else [] if value is None else [value]
+
+    def words(self, option: str) -> list[str]:
+        if not all(isinstance(item, str) for item in self.items(option)):
+            raise self.error(option, f"{option} takes a list of names, such as [a, b].")
+        return self.items(option)
+
+    def condition(self, option: str) -> Condition:
+        """Always true if the option is absent."""
+        return parse_condition(self.node.get(option, {}), self.source, self.place(option))
+
+    def optional_condition(self, option: str) -> Condition | None:
+        return self.condition(option) if self.node.get(option) else None
+
+
+def parse_flag(name: str, node: Any, source: str, *, part: str = "", listed: bool = False) -> Flag:
+    entry = Entry(node, _FLAG_OPTIONS, source, name, name)
+    arg = entry.text("arg") or ""
+    collects, promise = entry.number("collects"), entry.number("promise")
+    harmful = {"value": node["harmful"]} if node.get("harmful") else None
+    flag = Flag(
+        name=str(name),
+        kind=_kind(name, arg, entry),
+        description=" ".join((entry.text("description") or "").split()),
+        values=_values(name, arg, entry),
+        default=entry.text("default") if PLACE in arg or not arg else None,
+        ordered=entry.boolean("ordered"),
+        numerics=entry.choice("numerics", LOSS_TOLERANCES, "rounding"),
+        status=entry.choice("status", STATUSES, "searched"),
+        source=entry.text("source") or "",
+        part=part,
+        listed=listed,
+        arg=arg,
+        launcher=entry.boolean("launcher"),
+        grammar=Grammar(
+            entry.choice("type", TYPES, "text"),
+            tuple(map(str, entry.words("legal"))),
+            entry.number("min"),
+            entry.number("max"),
+            entry.boolean("power_of_two"),
+        ),
+        versions=entry.optional_condition("versions"),
+        needs=tuple(_need(item, entry) for item in entry.items("needs")),
+        when=entry.optional_condition("when"),
+        affects=tuple(map(str, entry.words("affects"))) or QUANTITIES,
+        promise=1.0 if promise is None else promise,
+        promising=entry.optional_condition("promising"),
+        harmful=parse_condition(harmful, source, name) if harmful else None,
+        collects=None if collects is None else int(collects),
+        entry=plain(node),
+    )
+    if flag.promise <= 0:
+        raise entry.error("promise", "promise must be above 0.")
+    for option, words, known in (
+        ("affects", flag.affects, QUANTITIES),
+        ("versions", flag.versions.data if flag.versions else (), VERSIONS),
+    ):
+        for word in words:
+            if word not in known:
+                raise entry.error(option, f"{option} does not know {word}.{suggest(word, known)}")
+    for value in (*entry.items("values"), node.get("default")):
+        if value is not None and (problem := _value_problem(flag, value)):
+            place = value if hasattr(value, "line") else name
+            raise error_at(source, place, f"{name} cannot be {str(value)!r}. {problem}")
+    return flag
+
+
+def parse_constraint(node: Any, source: str) -> Constraint:
+    entry = Entry(node, _CONSTRAINT_OPTIONS, source, node, "a constraint")
+    form = {option for option in ("if", "then", "never", "require", "inert") if option in node}
+    if form not in ({"if", "then"}, {"if", "inert"}, {"never"}, {"require"}) or not all(map(node.get, form)):
+        raise error_at(
+            source, node, "a constraint has `if` with `then` or `inert`, or `never`, or `require`."
+        )
+    premise = entry.condition("never" if "never" in form else "if")
+    demand = entry.optional_condition("require" if "require" in form else "then")
+    inert = tuple(entry.words("inert"))
+    if inert:
+        wording = f"{', '.join(inert)} does nothing when {premise}."
+    elif demand:
+        wording = f"If {premise}, then {demand}." if premise.data else f"Required: {demand}."
+    else:
+        wording = f"Never {premise}."
+    return Constraint(
+        reason=" ".join((entry.text("reason") or wording).split()),
+        premise=premise,
+        demand=demand,
+        inert=inert,
+        id=entry.text("id") or "",
+        severity=entry.choice("severity", ("error", "warning"), "warning" if inert else "error"),
+        strict=entry.boolean("strict"),
+        entry=plain(node),
+    )
+
+
+def parse_expert(node: Any, source: str) -> Expert:
+    entry = Entry(node, ("name", "set", "when", "also", "source"), source, node, "a prior")
+    if not (name := entry.text("name")):
+        raise error_at(source, node, "a prior needs a name.")
+    more = [Entry(item, ("when", "set"), source, item, "an entry of `also`") for item in entry.items("also")]
+    clauses = tuple((clause.condition("when"), _assignments(clause)) for clause in (entry, *more))
+    return Expert(name, entry.text("source") or "", entry.condition("when"), clauses, plain(node))
+
+
+def _assignments(entry: Entry) -> Config:
+    node = entry.node.get("set")
+    if not isinstance(node, dict) or any(isinstance(value, list | dict) for value in node.values()):
+        raise entry.error("set", "set takes one value for each flag, such as {NCCL_MIN_CTAS: 32}.")
+    return dict(node)
+
+
+def _kind(name: str, arg: str, entry: Entry) -> Kind:
+    if arg:
+        try:
+            words = shlex.split(arg)
+        except ValueError as error:
+            raise entry.error("arg", f"arg is not a valid command line: {error}.") from None
+        if not words or arg.count(PLACE) > 1:
+            raise entry.error("arg", f"arg takes the words to add, with {PLACE} at most once.")
+        return "argument"
+    if name.startswith("python."):
+        return "python"
+    if not re.fullmatch(r"[A-Za-z_]\w*(\.\w[\w.-]*)?", name, re.ASCII) or ("." in name and name.islower()):
+        advice = f'For a command-line argument, add `arg: "--name {PLACE}"`.'
+        raise error_at(entry.source, name, f"{name!r} is not the name of a variable. {advice}")
+    return "key" if "." in name else "variable"
+
+
+def _values(name: str, arg: str, entry: Entry) -> tuple[str | None, ...]:
+    if not isinstance(entry.node.get("values", []), list):
+        raise entry.error("values", f"{name} takes a list of values, such as [a, b].")
+    items = entry.items("values")
+    if len(items) > MAX_VALUES:
+        raise entry.error("values", f"{name} has {len(items):,} values; the limit is {MAX_VALUES:,}.")
+    for item in items:
+        if isinstance(item, list | dict):
+            advice = "If one value has brackets, or a colon and a space, quote it."
+            raise error_at(entry.source, item, f"a value of {name} is not plain text. {advice}")
+    values = tuple(dict.fromkeys(plain(items)))
+    if not arg or PLACE in arg:
+        return values
+    if any(value is not None and value.lower() not in YES + NO for value in values):
+        raise entry.error("arg", f"arg has no {PLACE}, so {name} is a switch, and its values are on and off.")
+    return (next((value for value in values if value and value.lower() in YES), "true"),)
+
+
+def _value_problem(flag: Flag, value: str) -> str | None:
+    if flag.collects is not None and not 0 < (number(value) or 0) <= 100_000:
+        return "It takes 1 to 100000 steps: a job that never collects is fast only until memory runs out."
+    if flag.kind == "key" and (not value or compound.split(f"key:{value}") != {"key": value}):
+        return f"It would not stay one option of {flag.variable}."
+    return flag.grammar.problem(value)
+
+
+def _need(node: Any, flag: Entry) -> Need:
+    entry = Entry(node, ("what", "when", "rare"), flag.source, flag.place("needs"), "needs")
+    return Need(
+        entry.text("what") or str(entry.condition("when")), entry.condition("when"), entry.boolean("rare")
+    )

@@ -1,0 +1,102 @@
+"""One setting, and when it does anything."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from autotune.flags.conditions import VERSIONS, Condition, Implied, World
+from autotune.flags.values import Grammar
+
+Kind = Literal["variable", "key", "python", "argument"]
+
+LOSS_TOLERANCES = {"none": 0.001, "rounding": 0.01, "precision": 0.05, "unsafe": 0.01}
+"""By numerics class: how far the loss may move, as a fraction, beyond the baseline's own spread."""
+STATUSES = {
+    "searched": "searched wherever it applies",
+    "fixed": "not searched unless your space lists it",
+    "debug": "a debugging aid, never switched on by a search",
+    "site": "a setting of the site or the job, passed through untouched",
+    "dead": "no current library reads it",
+}
+QUANTITIES = ("step-time", "startup", "memory")
+
+
+@dataclass(frozen=True)
+class Need:
+    """Something that a job must have for a flag to do anything."""
+
+    what: str
+    when: Condition
+    rare: bool = False
+    """Few jobs have it, so a flag from the catalogue is left out unless the job is known to."""
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    kind: Kind
+    description: str = ""
+    values: tuple[str | None, ...] = ()
+    default: str | None = None
+    """What the library does when the flag is unset."""
+    ordered: bool = False
+    numerics: str = "rounding"
+    status: str = "searched"
+    source: str = ""
+    part: str = ""
+    """The part of the catalogue that describes it."""
+    listed: bool = False
+    """The user named it, as opposed to including its part."""
+
+    arg: str = ""
+    launcher: bool = False
+    """The argument goes to the launcher, so the ranks never see it."""
+    grammar: Grammar = field(default_factory=Grammar)
+    versions: Condition | None = None
+    needs: tuple[Need, ...] = ()
+    when: Condition | None = None
+    """Unlike `needs`, it may depend on other flags."""
+    affects: tuple[str, ...] = QUANTITIES
+    promise: float = 1.0
+    promising: Condition | None = None
+    harmful: Condition | None = None
+    """On the name `value`."""
+    collects: int | None = None
+    """The value is an interval in steps between collections of this gc generation."""
+    entry: dict[str, Any] = field(default_factory=dict)
+    """The plain data that all of the above was read from."""
+
+    @property
+    def variable(self) -> str | None:
+        return self.name.partition(".")[0] if self.kind in ("variable", "key") else None
+
+    @property
+    def key(self) -> str:
+        """Its name within a compound variable, or within `Settings.python`."""
+        return self.name.partition(".")[2]
+
+    def meaning(self, value: str | None) -> str | None:
+        """Equal for any two values that the library treats alike, unset included."""
+        if value is None or (not value and self.grammar.type == "nccl-integer"):
+            return None if self.default is None else Implied(self.grammar.canonical(self.default))
+        return self.grammar.canonical(value)
+
+    def is_harmful(self, value: str | None) -> bool:
+        if value is None or self.meaning(value) == self.meaning(None):
+            return False
+        if self.harmful:
+            return bool(self.harmful.holds({"value": self.meaning(value)}))
+        return self.status == "debug" and value not in ("", "0")
+
+    def why_dead(self, world: World) -> str | None:
+        """Why the versions in `world` do not read it."""
+        if self.status == "dead":
+            return STATUSES["dead"]
+        if not self.versions or self.versions.holds(world) is not False:
+            return None
+        known = [name for name in self.versions.data if world.get(name)]
+        have = " and ".join(f"{VERSIONS[name]} {world[name]}" for name in known)
+        return f"only read by {self.version_text()}, and this is {have}"
+
+    def version_text(self) -> str:
+        ranges = self.versions.data if self.versions else {}
+        return " and ".join(f"{VERSIONS[name]} {bounds}" for name, bounds in ranges.items())

@@ -1,0 +1,215 @@
+"""Spaces from users' files and parts of the catalogue, and from a study's stored copy."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from autotune.errors import InputError, suggest
+from autotune.flags.catalogue import PARTS, canonical_name, catalogue, meant_by, value_problem
+from autotune.flags.compound import ALLOCATOR
+from autotune.flags.consistency import Origins, check_space
+from autotune.flags.entries import Entry, parse_constraint, parse_expert, parse_flag
+from autotune.flags.flag import Flag
+from autotune.flags.space import FORMAT, Space
+from autotune.flags.yaml_text import Text, error_at, load_yaml
+
+__all__ = ["catalogue", "load_space", "restore_space", "space_differences"]
+
+MAX_FLAGS = 500
+
+_SECTIONS = ("flags", "include", "constraints", "priors", "exclude", "format")
+_REMARKS = ("description", "source", "reason", "id")
+
+
+def load_space(sources: Sequence[str]) -> Space:
+    """Each source is a file or a part of the catalogue. None at all means the whole catalogue."""
+    if not sources:
+        return catalogue()
+    builder = _Builder()
+    for source in sources:
+        if source in (*PARTS, "all") and not Path(source).is_file():
+            builder.include(source)
+        elif source.replace("-", "_").isidentifier() and not Path(source).exists():
+            raise InputError(f"{source} is no file and no part of the catalogue.{suggest(source, PARTS)}")
+        else:
+            builder.read(source)
+    return builder.space(", ".join(sources))
+
+
+def restore_space(stored: dict[str, Any]) -> Space:
+    if stored.get("format") != FORMAT:
+        raise InputError("This study's space was stored by a newer version of autotune. Upgrade to read it.")
+    source = "the study's space"
+
+    def unpack(items: list[dict[str, Any]]) -> dict[str, Flag]:
+        return {
+            item["name"]: parse_flag(
+                item["name"], item["entry"], source, part=item["part"], listed=item["listed"]
+            )
+            for item in items
+        }
+
+    return Space(
+        unpack(stored["flags"]),
+        tuple(parse_constraint(node, source) for node in stored["constraints"]),
+        tuple(parse_expert(node, source) for node in stored["priors"]),
+        unpack(stored["context"]),
+    )
+
+
+def space_differences(old: Space, new: Space) -> list[str]:
+    """A sentence for each difference in what would be searched."""
+    differences = [f"The flag {name} was removed." for name in old.flags if name not in new.flags]
+    for name, flag in new.flags.items():
+        if name in old.flags:
+            differences += _flag_differences(old.flags[name], flag)
+        else:
+            differences.append(f"The flag {name} was added.")
+    for one, other, change in ((old, new, "removed"), (new, old, "added")):
+        kept = [_substance(rule.entry) for rule in other.constraints]
+        differences += [
+            f"A constraint was {change}: {rule}"
+            for rule in one.constraints
+            if _substance(rule.entry) not in kept and any(name in other.flags for name in rule.names)
+        ]
+    return differences
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self._flags: dict[str, Flag] = {}
+        self._excluded: set[str] = set()
+        self._origins = Origins()
+
+    def include(self, part: str) -> None:
+        for name, flag in catalogue().flags.items():
+            if part in (flag.part, "all"):
+                self._flags.setdefault(name, flag)
+
+    def read(self, source: str) -> None:
+        if (document := load_yaml(Path(source))) is None:
+            raise InputError(f"{source} is empty. A space has `flags:`, `include:` or both.")
+        if isinstance(document, dict) and not any(section in document for section in _SECTIONS):
+            for name in filter(str.isupper, document):
+                raise error_at(source, name, f"{name} belongs under `flags:`, indented.")
+        entry = Entry(document, _SECTIONS, source, document, "a space")
+        if (entry.text("format") or "1") != str(FORMAT):
+            raise entry.error("format", f"this version of autotune reads spaces of format {FORMAT} only.")
+        for part in entry.words("include"):
+            if part not in (*PARTS, "all"):
+                raise error_at(source, part, f"the catalogue has no part {part}.{suggest(part, PARTS)}")
+            self.include(part)
+        self._exclude(entry)
+        flags = document.get("flags") or {}
+        if not isinstance(flags, dict):
+            raise entry.error(
+                "flags", "flags takes entries such as `NAME: [a, b]`, with no dash before them."
+            )
+        if len(flags) > MAX_FLAGS:
+            raise entry.error("flags", f"there are {len(flags):,} flags; the limit is {MAX_FLAGS}.")
+        for name, node in flags.items():
+            flag = _listed_flag(name, node, source)
+            self._flags[flag.name] = flag
+            self._origins.flags[flag.name] = source, name
+        for node in entry.items("constraints"):
+            self._origins.constraints.append((parse_constraint(node, source), source, node))
+        for node in entry.items("priors"):
+            self._origins.experts.append((parse_expert(node, source), source, node))
+
+    def space(self, sources: str) -> Space:
+        shipped = catalogue()
+        flags = {name: flag for name, flag in self._flags.items() if name not in self._excluded}
+        if not flags:
+            raise InputError(f"{sources}: there are no flags. A space has `flags:`, `include:` or both.")
+        if len(self._origins.flags) > MAX_FLAGS:
+            raise InputError(f"{sources}: there are {len(flags):,} flags; the limit is {MAX_FLAGS}.")
+        constraints = (
+            *(
+                rule
+                for rule in shipped.constraints
+                if rule.id not in self._excluded and any(name in flags for name in rule.names)
+            ),
+            *(rule for rule, _, _ in self._origins.constraints),
+        )
+        named = {name for rule in constraints for name in rule.names}
+        named |= {name for flag in flags.values() if flag.when for name in flag.when.names}
+        context = {
+            name: flag
+            for name, flag in shipped.flags.items()
+            if name not in flags and (name in named or flag.status == "debug" or flag.harmful)
+        }
+        experts = (*(expert for expert, _, _ in self._origins.experts), *shipped.experts)
+        space = Space(flags, constraints, experts, context)
+        check_space(space, self._origins)
+        return space
+
+    def _exclude(self, entry: Entry) -> None:
+        known = [*catalogue().flags, *(rule.id for rule in catalogue().constraints if rule.id)]
+        for name in entry.words("exclude"):
+            if name not in known:
+                raise error_at(entry.source, name, f"the catalogue has no {name}.{suggest(name, known)}")
+            self._excluded.add(name)
+
+
+def _listed_flag(typed: Text, node: Any, source: str) -> Flag:
+    name = Text(canonical_name(typed))
+    name.line = typed.line
+    own = node if isinstance(node, dict) else {} if node is None else {"values": node}
+    base = catalogue().flags.get(name)
+    if base is None and "arg" not in own:
+        _refuse_misspelling(name, own, source)
+    inherited = {} if base is None else _inheritance(base, own)
+    flag = parse_flag(name, inherited | own, source, part=base.part if base else "", listed=True)
+    if not flag.values and flag.status == "searched" and not (base and base.status == "searched"):
+        raise error_at(source, name, f"{name} has no values. Give them as `{name}: [a, b]`.")
+    for value in flag.values if flag.kind == "variable" and "type" not in flag.entry else ():
+        if value is not None and (problem := value_problem(name, value)):
+            raise error_at(source, name, f"{name} cannot be {value!r}. {problem}")
+    return flag
+
+
+def _inheritance(base: Flag, own: dict[str, Any]) -> dict[str, Any]:
+    """The catalogue's entry, less the restraint that applies only to flags which nobody asked for."""
+    entry = {option: value for option, value in base.entry.items() if option not in own}
+    if base.status != "dead":
+        entry.pop("status", None)
+    if "step-time" in base.affects:
+        entry.pop("affects", None)
+    if "when" in own:
+        entry.pop("needs", None)
+    return entry
+
+
+def _refuse_misspelling(name: Text, own: dict[str, Any], source: str) -> None:
+    family = name.partition(".")[0]
+    siblings = [known for known in catalogue().flags if known.startswith(f"{family}.")]
+    if family == "python" and "." in name:
+        raise error_at(source, name, f"there is no flag {name}.{suggest(name, siblings)}")
+    if own.get("description"):
+        return
+    advice = "If the name is right, give the flag a `description`."
+    if family == ALLOCATOR:
+        keys = (sibling.partition(".")[2] for sibling in siblings)
+        key = name.partition(".")[2]
+        raise error_at(source, name, f"torch's allocator has no option {key}.{suggest(key, keys)} {advice}")
+    if siblings and "." in name:
+        raise error_at(source, name, f"there is no flag {name}.{suggest(name, siblings)}")
+    if meant := meant_by(name):
+        raise error_at(source, name, f"no library reads {name}. Did you mean {meant}? {advice}")
+
+
+def _flag_differences(old: Flag, new: Flag) -> Iterator[str]:
+    def listing(flag: Flag) -> str:
+        return ", ".join("unset" if value is None else repr(value) for value in flag.values)
+
+    if set(old.values) != set(new.values) or (old.ordered and new.ordered and old.values != new.values):
+        yield f"The values of {new.name} changed from [{listing(old)}] to [{listing(new)}]."
+    for option in ("default", "ordered", "arg", "numerics", "status", "affects"):
+        if (before := getattr(old, option)) != (after := getattr(new, option)):
+            yield f"The `{option}` of {new.name} changed from {before!r} to {after!r}."
+    if any(old.entry.get(option) != new.entry.get(option) for option in ("when", "versions")):
+        yield f"The conditions of {new.name} changed."
+
+
+def _substance(entry: dict[str, Any]) -> dict[str, Any]:
+    return {option: value for option, value in entry.items() if option not in _REMARKS}

@@ -1,0 +1,247 @@
+"""What is worth searching for one job on one stack, and why the rest is not."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from autotune.flags import compound
+from autotune.flags.catalogue import canonical_name, catalogue
+from autotune.flags.choices import choices, undo, why_no_choice
+from autotune.flags.conditions import World, release, world_of
+from autotune.flags.constraints import Constraint, Rules
+from autotune.flags.experts import fit
+from autotune.flags.flag import STATUSES, Flag
+from autotune.flags.space import Space
+from autotune.records.config import Config, Dimension, Domain, Prior, Settings
+from autotune.records.preset import Objective
+from autotune.records.stack import Stack
+from autotune.records.study import Survey
+
+_HARMFUL_PROMISE = 10.0
+_MEGATRON_CORE = ("megatron", "megatron-bridge", "nemo")
+_SET_BY_MEGATRON = ("NVTE_FLASH_ATTN", "NVTE_FUSED_ATTN", "NVTE_UNFUSED_ATTN")
+
+
+@dataclass(frozen=True)
+class Narrowed:
+    domain: Domain
+    dropped: dict[str, str]
+    """Each flag of the space that is not searched. Many share a reason, so show them grouped."""
+    warnings: list[str]
+
+
+def narrow(
+    space: Space,
+    stack: Stack,
+    *,
+    inherited: Mapping[str, str],
+    survey: Survey | None,
+    command: Sequence[str],
+    objective: Objective = "step-time",
+    allow_precision: bool = False,
+) -> Narrowed:
+    """`survey` is None before any launch."""
+    world = world_of(stack) | {"command": " ".join(command)}
+    env = _baseline_env(inherited, survey, stack)
+    present = space.values_in(env, command if survey is None or survey.argv is None else survey.argv)
+    given = space.values_in(inherited, None)
+    removable = {name for name, value in given.items() if value is not None and value == present[name]}
+    # Where no rank was seen to load torch, the stack may describe the tuner's machine and not the job.
+    unseen = survey is not None and (survey.env is None or stack.torch is None)
+
+    dropped: dict[str, str] = {}
+    dimensions: dict[str, Dimension] = {}
+    for name, flag in space.flags.items():
+        value = present.get(name)
+        trusted = flag.listed and unseen
+        values = choices(flag, value, name in removable, stack)
+        reason = (
+            (None if trusted else flag.why_dead(world))
+            or _why_withheld(flag, value, allow_precision)
+            or (None if trusted else _why_inert(flag, _without(world, space), world))
+            or (None if trusted or flag.is_harmful(value) else _why_off_objective(flag, objective))
+            or _why_out_of_reach(flag, survey)
+            or (why_no_choice(flag, value) if len(values) < 2 else None)
+        )
+        if reason:
+            dropped[name] = reason
+        else:
+            baseline = flag.default if value is None else value
+            dimensions[name] = Dimension(name, values, baseline, flag.ordered, _promise(flag, value, world))
+
+    rules = Rules(space.rules(), space.known, world, present)
+    warnings = list(_baseline_warnings(space, present, env, world, dimensions, rules))
+    for name, value, rule in _prune(dimensions, rules):
+        if name not in dimensions:
+            dropped[name] = f"no other value is allowed: {str(rule).rstrip('.')}"
+        elif space.flags[name].listed:
+            warnings.append(f"{name}={'unset' if value is None else value} is not searched. {rule}")
+
+    domain = Domain(tuple(dimensions.values()), allows=rules.allows)
+    priors = [
+        *_undoing_priors([space.flags[name] for name in dimensions], present, removable),
+        *(Prior(expert.name, _plain(expert.advice(world))) for expert in space.experts),
+    ]
+    return Narrowed(replace(domain, priors=fit(priors, domain, space.flags)), dropped, warnings)
+
+
+def dead_reason(variable: str, stack: Stack) -> str | None:
+    """Why this stack's versions do not read a variable, or an allocator key given as `VARIABLE.key`."""
+    flag = catalogue().flags.get(canonical_name(variable))
+    return flag.why_dead(world_of(stack)) if flag else None
+
+
+def inert_reason(variable: str, stack: Stack) -> str | None:
+    """Why a live variable is known to do nothing for this job, such as a network setting on one node."""
+    flag, world = catalogue().flags.get(canonical_name(variable)), world_of(stack)
+    return _why_inert(replace(flag, listed=True), world, world) if flag else None
+
+
+def broken_constraints(settings: Settings, stack: Stack) -> list[str]:
+    """The constraints whose breach would make a job with these settings fail or go wrong."""
+    return [str(rule) for rule, _ in conflicts(settings, stack) if rule.severity == "error"]
+
+
+def conflicts(settings: Settings, stack: Stack) -> list[tuple[Constraint, list[str]]]:
+    """Each broken constraint, with its flags that `settings` gives. What it leaves out is not known."""
+    space = catalogue()
+    values = space.values_in(settings.env, settings.args)
+    values |= {f"python.{name}": str(value) for name, value in settings.python.items()}
+    mentioned = {*settings.env, *settings.unset}
+    known = {
+        name: flag.meaning(values.get(name))
+        for name, flag in space.flags.items()
+        if values.get(name) is not None or mentioned.intersection(compound.names_of(flag.variable or ""))
+    }
+    changed = [name for name, value in known.items() if value != space.flags[name].meaning(None)]
+    found = []
+    for rule in space.rules():
+        own = [name for name in rule.names if values.get(name) is not None or name in settings.unset]
+        if own and rule.is_broken(world_of(stack) | known, changed):
+            found.append((rule, own))
+    return found
+
+
+def _baseline_env(inherited: Mapping[str, str], survey: Survey | None, stack: Stack) -> Mapping[str, str]:
+    if survey is None or survey.env is None:
+        return inherited
+    if stack.facts.get("framework") not in _MEGATRON_CORE:
+        return survey.env
+    # Megatron Core writes these itself from its attention backend, so they will follow a change of backend.
+    return {
+        name: value for name, value in survey.env.items() if name not in _SET_BY_MEGATRON or name in inherited
+    }
+
+
+def _without(world: World, space: Space) -> World:
+    """In a flag's `when`, a name that is both a flag and a fact means the flag."""
+    return {name: value for name, value in world.items() if name not in space.flags}
+
+
+def _why_withheld(flag: Flag, present: str | None, allow_precision: bool) -> str | None:
+    if flag.status not in ("searched", "dead") and not (flag.status == "debug" and flag.is_harmful(present)):
+        return STATUSES[flag.status]
+    if flag.numerics == "precision" and not allow_precision:
+        return "changes precision; --allow-precision searches it"
+    if flag.numerics == "unsafe" and not flag.listed:
+        return "can corrupt data, so it is searched only if your space lists it"
+    return None
+
+
+def _why_inert(flag: Flag, own_world: World, world: World) -> str | None:
+    for need in flag.needs:
+        if need.when.holds(world) is False:
+            return f"needs {need.what}"
+    if flag.when and flag.when.holds(own_world) is False:
+        return f"needs {flag.when}"
+    for need in () if flag.listed else flag.needs:
+        if need.rare and need.when.holds(world) is None:
+            return f"needs {need.what}, which the job is not known to have"
+    return None
+
+
+def _why_off_objective(flag: Flag, objective: Objective) -> str | None:
+    if set(flag.affects) & ({"step-time", "startup"} if objective == "job-time" else {objective}):
+        return None
+    return f"affects only {' and '.join(flag.affects)}, and the objective is {objective}"
+
+
+def _why_out_of_reach(flag: Flag, survey: Survey | None) -> str | None:
+    if flag.kind != "python" or survey is None:
+        return None
+    if survey.env is None:
+        return "is applied by the hook, which did not load in the job"
+    if survey.manual_gc:
+        return "the job turns automatic collection off by itself"
+    if flag.key != "gc_threshold" and not survey.hook_steps:
+        return "is applied at optimizer steps, and the hook saw none"
+    return None
+
+
+def _promise(flag: Flag, present: str | None, world: World) -> float:
+    if flag.is_harmful(present):
+        return _HARMFUL_PROMISE
+    promise = flag.promise * (3 if flag.promising and flag.promising.holds(world) else 1)
+    if flag.listed:
+        return promise if not flag.part else max(promise, 1.0)
+    return promise / 2 if any(need.when.holds(world) is None for need in flag.needs) else promise
+
+
+def _prune(dimensions: dict[str, Dimension], rules: Rules) -> Iterator[tuple[str, str | None, Constraint]]:
+    """Takes out of `dimensions` the values that no legal configuration has, and yields them."""
+    options = {name: dimension.values for name, dimension in dimensions.items()}
+    for name, dimension in list(dimensions.items()):
+        barred = {value: rule for value in dimension.values if (rule := rules.obstacle(name, value, options))}
+        values = tuple(value for value in dimension.values if value not in barred)
+        if len(values) < 2:
+            del dimensions[name]
+        else:
+            dimensions[name] = replace(dimension, values=values)
+        yield from ((name, value, rule) for value, rule in barred.items())
+
+
+def _undoing_priors(flags: list[Flag], present: Config, removable: set[str]) -> list[Prior]:
+    undone = {
+        flag.name: value
+        for flag in flags
+        for value in undo(flag, present.get(flag.name), flag.name in removable)
+    }
+    harmful = {
+        flag.name: undone[flag.name]
+        for flag in flags
+        if flag.name in undone and flag.is_harmful(present[flag.name])
+    }
+    return [
+        Prior(f"without {' and '.join(harmful)}", harmful),
+        Prior("without the inherited flags", {name: undone[name] for name in undone if name in removable}),
+    ]
+
+
+def _plain(config: Config) -> Config:
+    return {str(name): None if value is None else str(value) for name, value in config.items()}
+
+
+def _baseline_warnings(
+    space: Space,
+    present: Config,
+    env: Mapping[str, str],
+    world: World,
+    searched: Mapping[str, Dimension],
+    rules: Rules,
+) -> Iterator[str]:
+    for name, flag in space.known.items():
+        if (value := present.get(name)) is None:
+            continue
+        if reason := flag.why_dead(world):
+            yield f"The job has {name}={value}, which does nothing: {reason}."
+        elif flag.is_harmful(value) and not _why_inert(flag, world, world):
+            plan = "Its removal will be tried." if name in searched else "This search leaves it as it is."
+            yield f"The job has {name}={value}, which is likely to slow it down. {plan}"
+        elif flag.part and flag.kind == "variable" and (problem := flag.grammar.problem(value)):
+            yield f"The job has {name}={value}. {problem}"
+    ignored = compound.ALLOCATOR not in env and compound.options_in(env, compound.ALLOCATOR)
+    if ignored and (0,) < release(world.get("torch") or "") < (2, 10) and world.get("device") == "cuda":
+        keys = ", ".join(ignored)
+        yield f"This torch reads only {compound.ALLOCATOR}. A probe that sets it also turns on {keys}."
+    for rule in rules.broken_by_baseline():
+        if rule.severity == "error":
+            yield f"The baseline itself breaks a constraint. {rule}"

@@ -1,0 +1,153 @@
+"""Stacks that are described rather than seen: `8xh100`, a file, and facts given by option."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from autotune.errors import InputError, suggest
+from autotune.flags.conditions import STACK_FIELDS, VERSIONS, number, release
+from autotune.flags.entries import Entry
+from autotune.flags.values import NO, YES
+from autotune.flags.yaml_text import error_at, load_yaml
+from autotune.records.stack import FACTS, Stack
+
+_GPUS = {
+    "a100": ("8.0", 79.2),
+    "h100": ("9.0", 79.2),
+    "h200": ("9.0", 139.8),
+    "b200": ("10.0", 178.4),
+}
+"""Compute capability, and roughly the GiB that torch can use."""
+_BUNDLED = {
+    (2, 6): ("12.4", "2.21.5"),
+    (2, 7): ("12.6", "2.26.2"),
+    (2, 8): ("12.8", "2.27.3"),
+    (2, 9): ("12.8", "2.27.5"),
+    (2, 10): ("12.8", "2.27.5"),
+    (2, 11): ("13.0", "2.28.9"),
+    (2, 12): ("13.0", "2.29.7"),
+    (2, 13): ("13.0", "2.29.7"),
+    (2, 14): ("13.0", "2.30.7"),
+}
+"""The CUDA and NCCL of torch's default wheels."""
+_NAMED_TORCH = "2.13"
+_COUNTS = ("nodes", "gpus_per_node", "ranks", "cpus", "tp", "cp", "pp", "ep")
+_CHOICES = {
+    "device": ("cpu", "cuda"),
+    "framework": tuple(re.split(", | or ", FACTS["framework"])),
+    "backend": ("nccl", "gloo", "none"),
+    "fp8": ("none", "delayed", "current", "blockwise", "mxfp8"),
+    "network": ("ib", "socket", "efa"),
+}
+
+
+def load_stack(name_or_file: str) -> Stack:
+    """`cpu`, a count and a GPU such as `32xh100` (8 to a node), or a YAML file with a stack's fields."""
+    if Path(name_or_file).is_file():
+        return _read(name_or_file)
+    if name_or_file.lower() == "cpu":
+        return Stack(device="cpu", nodes=1, gpus_per_node=0, torch=_NAMED_TORCH)
+    match = re.fullmatch(r"(?:([1-9]\d{0,5})x)?(\w+)", name_or_file.lower())
+    if not match:
+        return _read(name_or_file)
+    count = int(match[1] or 1)
+    if match[2] not in _GPUS:
+        hint = suggest(name_or_file, [*(f"{match[1] or 8}x{gpu}" for gpu in _GPUS), "cpu"])
+        raise InputError(f"{name_or_file} is no file and no known stack.{hint}")
+    if count > 8 and count % 8:
+        raise InputError(f"{name_or_file} is not a whole number of 8-GPU nodes. Describe it in a file.")
+    nodes = max(count // 8, 1)
+    stack = Stack(gpu=match[2].upper(), nodes=nodes, gpus_per_node=count // nodes, torch=_NAMED_TORCH)
+    return _completed(replace(stack, facts={"nvlink": "true"} | ({"network": "ib"} if nodes > 1 else {})))
+
+
+def parse_facts(texts: Sequence[str]) -> dict[str, str]:
+    """From options such as `tp=4`."""
+    facts = {}
+    for text in texts:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        name = name.lower().replace("-", "_")
+        if not equals:
+            raise InputError(f"A fact is given as NAME=VALUE, such as tp=4, not as {text}.")
+        if name not in FACTS:
+            raise InputError(f"There is no fact {name}.{suggest(name, FACTS)}")
+        facts[name] = _normal(name, value)
+        if problem := fact_problem(name, facts[name]):
+            raise InputError(problem)
+    return facts
+
+
+def fact_problem(name: str, value: str) -> str | None:
+    """Why `value` is impossible for a fact or a field of a stack."""
+    choices = ("true", "false") if _is_boolean(name) else _CHOICES.get(name)
+    if choices and value.lower() not in choices:
+        return f"{name} cannot be {value}.{suggest(value, choices)}"
+    least = 0 if name == "gpus_per_node" else 1
+    if name in _COUNTS and not (re.fullmatch(r"[0-9]{1,9}", value) and int(value) >= least):
+        return f"{name} is a whole number from {least} up, not {value}."
+    if name in VERSIONS and not release(value):
+        return f"{name} is a version such as 2.13, not {value}."
+    if name == "gpu_memory_gib" and (number(value) or 0) <= 0:
+        return f"{name} is a number above 0, not {value}."
+    return None
+
+
+def bundled_with(torch: str | None) -> tuple[str | None, str | None]:
+    """The versions of CUDA and NCCL that come with this torch, where they are known."""
+    version = release(torch or "")
+    return _BUNDLED.get((version[0], version[1]), (None, None)) if len(version) > 1 else (None, None)
+
+
+def _read(source: str) -> Stack:
+    document = load_yaml(Path(source))
+    entry = Entry(document, (*STACK_FIELDS, "facts", *FACTS), source, document, "a stack")
+    nested = Entry(document.get("facts") or {}, FACTS, source, entry.place("facts"), "facts")
+    fields: dict[str, Any] = {}
+    facts = {}
+    for owner in (entry, nested):
+        for name in owner.node:
+            if name == "facts" or (text := owner.text(name)) is None:
+                continue
+            value = _normal(name, text)
+            if name in ("te", "nccl") and value.lower() in ("none", *NO):
+                continue
+            if problem := fact_problem(name, value):
+                raise error_at(source, name, problem)
+            if name in FACTS:
+                facts[str(name)] = value
+            else:
+                convert = int if name in _COUNTS else float if name == "gpu_memory_gib" else str
+                fields[str(name)] = convert(value)
+    return _completed(Stack(**fields, facts=facts))
+
+
+def _completed(stack: Stack) -> Stack:
+    """With what follows from the GPU's name and torch's version filled in."""
+    if stack.device == "cpu" or not (stack.device or stack.gpu or stack.gpus_per_node or stack.capability):
+        return stack
+    model = next((model for model in _GPUS if model in (stack.gpu or "").lower()), "")
+    capability, memory = _GPUS.get(model, (None, None))
+    cuda, nccl = bundled_with(stack.torch)
+    nodes = stack.nodes or 1
+    return replace(
+        stack,
+        device="cuda",
+        capability=stack.capability or capability,
+        gpu_memory_gib=stack.gpu_memory_gib or memory,
+        nodes=nodes,
+        ranks=stack.ranks or (stack.gpus_per_node and nodes * stack.gpus_per_node),
+        cuda=stack.cuda or cuda,
+        nccl=stack.nccl or nccl,
+    )
+
+
+def _is_boolean(name: str) -> bool:
+    return FACTS.get(name, "").startswith("true")
+
+
+def _normal(name: str, value: str) -> str:
+    if _is_boolean(name) and value.lower() in YES + NO:
+        return "true" if value.lower() in YES else "false"
+    return value.lower() if name in _CHOICES else value

@@ -1,0 +1,152 @@
+"""How libraries read a flag's text, so that a value which they would misread or reject is caught first."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from autotune.errors import suggest
+from autotune.flags.conditions import number
+
+YES = ("1", "y", "yes", "t", "true", "on")
+NO = ("0", "n", "no", "f", "false", "off")
+
+_ALGORITHMS = ("Ring", "Tree", "CollnetChain", "CollnetDirect", "NVLS", "NVLSTree", "PAT")
+_PROTOCOLS = ("LL", "LL128", "Simple")
+_FUNCTIONS = ("Broadcast", "Reduce", "AllGather", "ReduceScatter", "AllReduce")
+_C_INTEGER = re.compile(r"\s*([+-]?)(0[xX][0-9a-fA-F]{1,16}|0[0-7]{0,22}|\d{1,20})")
+_SIZE = re.compile(r"(\d{1,12}) ?([KMG])i?B?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Grammar:
+    """The values that a library takes."""
+
+    type: str = "text"
+    legal: tuple[str, ...] = ()
+    min: float | None = None
+    max: float | None = None
+    power_of_two: bool = False
+
+    def problem(self, value: str) -> str | None:
+        """What is wrong with `value`, as a sentence."""
+        if "\0" in value:
+            return "A value cannot hold a null character."
+        if self.type == "nccl-integer" and not value:
+            return None
+        if problem := TYPES[self.type](value):
+            return problem
+        if self.legal and self.canonical(value) not in self.legal:
+            return f"It takes only {', '.join(self.legal)}."
+        if (amount := number(self.canonical(value))) is None:
+            return None
+        if self.min is not None and amount < self.min:
+            return f"The least that it takes is {self.min:.12g}."
+        if self.max is not None and amount > self.max:
+            return f"The most that it takes is {self.max:.12g}."
+        if self.power_of_two and not _is_power_of_two(int(amount)):
+            return "It takes a power of 2."
+        return None
+
+    def canonical(self, value: str) -> str:
+        """One spelling for all that the library reads alike."""
+        if self.type == "torch-boolean" and value.lower() in YES + NO:
+            return "1" if value.lower() in YES else "0"
+        if self.type == "boolean" and value.lower() in YES + NO:
+            return "true" if value.lower() in YES else "false"
+        if self.type in ("nccl-integer", "c-integer") and _C_INTEGER.fullmatch(value.rstrip()):
+            return str(_strtoll(value))
+        return value
+
+
+def looks_misread_by_nccl(value: str) -> bool:
+    """For a variable of unknown type: the spellings that people wrongly give to NCCL's integers."""
+    return value.lower() in ("true", "yes", "on", "false", "no", "off") or bool(_SIZE.fullmatch(value))
+
+
+def _strtoll(text: str) -> int:
+    if not (match := _C_INTEGER.match(text)):
+        return 0
+    digits = match[2].lower()
+    return int(match[1] + digits, 16 if digits.startswith("0x") else 8 if digits.startswith("0") else 10)
+
+
+def _c_integer(value: str, reader: str = "The library") -> str | None:
+    read = _strtoll(value)
+    if _C_INTEGER.fullmatch(value.rstrip()) and number(value) in (None, read):
+        return None
+    if size := _SIZE.fullmatch(value):
+        meant = str(int(size[1]) * 1024 ** ("KMG".index(size[2].upper()) + 1))
+    else:
+        meant = "1" if value.lower() in YES else "0" if value.lower() in NO else "a plain decimal number"
+    if reader == "NCCL" and not _C_INTEGER.match(value):
+        return f"NCCL reads only numbers here, and gives no error for other text. Write {meant}."
+    return f"{reader} would silently read it as {read}. Write {meant}."
+
+
+def _integer(value: str) -> str | None:
+    return None if re.fullmatch(r"-?[0-9]{1,20}", value) else "It takes a whole number, in digits."
+
+
+def _number(value: str) -> str | None:
+    return "It takes a number." if number(value) is None else None
+
+
+def _fraction(value: str) -> str | None:
+    return None if 0 < (number(value) or 0) < 1 else "It takes a number strictly between 0 and 1."
+
+
+def _boolean(value: str) -> str | None:
+    return None if value.lower() in YES + NO else "It takes true or false."
+
+
+def _torch_boolean(value: str) -> str | None:
+    if value.lower() in YES + NO and value.lower() not in ("on", "off"):
+        return None
+    return "torch raises an error for it. Write 1 or 0."
+
+
+def _nccl_list(value: str, tokens: tuple[str, ...]) -> str | None:
+    for index, entry in enumerate(filter(None, value.split(";"))):
+        function, colon, names = entry.rpartition(":")
+        if index and not colon:
+            return "Only the first entry may leave out its function, as in ring;allreduce:tree."
+        words = [(function, _FUNCTIONS)] if colon else []
+        for word, known in [*words, *((name, tokens) for name in names.removeprefix("^").split(","))]:
+            if word.lower() not in map(str.lower, known):
+                return f"NCCL does not know {word!r}.{suggest(word, known)}"
+    return None
+
+
+def _divisions(value: str) -> str | None:
+    listed = value.startswith("[") and value.endswith("]")
+    for entry in value[1:-1].split(",") if listed else [f">:{value}"]:
+        match = re.fullmatch(r"\s*(>|[0-9]{1,12})\s*:\s*([0-9]{1,12})\s*", entry)
+        if not match or not all(part in (">", "0") or _is_power_of_two(int(part)) for part in match.groups()):
+            return "It takes a power of 2, or a list of them such as [256:1,512:2,>:4]."
+    return None
+
+
+def _workspace(value: str) -> str | None:
+    if re.fullmatch(r"(:[0-9]+:[0-9]+)+", value):
+        return None
+    return "It takes :KiB:count, such as :4096:8; torch falls back to its default for anything else."
+
+
+def _is_power_of_two(amount: int) -> bool:
+    return amount > 0 and amount.bit_count() == 1
+
+
+TYPES: dict[str, Callable[[str], str | None]] = {
+    "text": lambda value: None,
+    "integer": _integer,
+    "number": _number,
+    "fraction": _fraction,
+    "boolean": _boolean,
+    "torch-boolean": _torch_boolean,
+    "c-integer": _c_integer,
+    "nccl-integer": lambda value: _c_integer(value, "NCCL"),
+    "nccl-algorithms": lambda value: _nccl_list(value, _ALGORITHMS),
+    "nccl-protocols": lambda value: _nccl_list(value, _PROTOCOLS),
+    "divisions": _divisions,
+    "workspace": _workspace,
+}

@@ -1,0 +1,75 @@
+title: CUDA, cuBLAS and cuDNN
+shared: {needs: [gpu], numerics: none, affects: [step-time], source: CUDA Programming Guide}
+flags:
+  CUDA_DEVICE_MAX_CONNECTIONS:
+    description: >-
+      Work queues from the host to the GPU. With 1, kernels start in the order issued, which tensor-parallel
+      overlap relies on before Blackwell; with more, streams do not wait for each other.
+    values: [1, 32]
+    default: 8
+    type: integer
+    min: 1
+    max: 32
+    promise: 1.5
+  CUDA_SCALE_LAUNCH_QUEUES:
+    description: Scales the queue of pending launches, so that the host can run further ahead of the GPU.
+    values: [4x]
+    default: 1x
+    legal: [0.25x, 0.5x, 1x, 2x, 4x]
+    promise: 0.4
+  CUDA_MODULE_LOADING:
+    description: Whether kernels are loaded at first use (LAZY, the default from CUDA 12.2) or at start-up (EAGER).
+    status: fixed
+    values: [LAZY, EAGER]
+    affects: [startup, memory]
+  CUDA_LAUNCH_BLOCKING:
+    description: Makes the host wait for every kernel, which ends all overlap.
+    status: debug
+    default: 0
+  CUBLAS_WORKSPACE_CONFIG:
+    description: cuBLAS's scratch memory for each stream, as :KiB:count. More of it admits more GEMM kernels.
+    values: [":4096:8", ":4096:16"]
+    type: workspace
+    needs: [torch]
+    numerics: rounding
+    promise: 0.3
+    source: torch aten/src/ATen/cuda/CublasHandlePool.cpp
+  CUBLASLT_WORKSPACE_SIZE:
+    description: cuBLASLt's scratch memory, in KiB. Recent torch shares it with cuBLAS, whose size then caps it.
+    values: [32768]
+    type: integer
+    min: 0
+    needs: [torch]
+    numerics: rounding
+    promise: 0.4
+    source: torch aten/src/ATen/cuda/CublasHandlePool.cpp
+  TORCH_BLAS_PREFER_CUBLASLT:
+    description: Sends torch's matrix products to cuBLASLt instead of cuBLAS.
+    values: [1]
+    default: 0
+    legal: [0, 1]
+    needs: [torch]
+    numerics: rounding
+    promise: 0.5
+    source: torch aten/src/ATen/Context.h
+  CUBLAS_FORCE_XMMA_KERNEL_INIT:
+    description: Undocumented. NeMo sets DEVICE so that a kernel, not a memset, prepares each GEMM, saving host time.
+    values: [DEVICE]
+    needs: [torch]
+    numerics: rounding
+    promise: 0.4
+    source: NeMo scripts/performance/llm/mlperf_lora_llama2_70b.py
+  CUDNN_FRONTEND_ATTN_DP_WORKSPACE_LIMIT:
+    description: >-
+      Capped the workspace of attention's backward pass before cuDNN 9. Its one later use is to make deterministic
+      attention on Hopper leaner and slower, from cuDNN 9.25.
+    status: dead
+    numerics: rounding
+    source: cudnn-frontend scaled_dot_product_flash_attention.h
+  TORCH_ALLOW_TF32_CUBLAS_OVERRIDE:
+    description: Runs FP32 matrix products in TF32, which keeps 10 bits of the mantissa.
+    values: [1]
+    default: 0
+    needs: [torch]
+    numerics: precision
+    source: torch aten/src/ATen/Context.h

@@ -1,0 +1,58 @@
+# What a job must have for a flag to do anything. Flags name these under `needs`.
+# A `rare` one must be known to hold; the others only must not be known to fail.
+gpu: {what: a CUDA GPU, when: {device: cuda}}
+nccl:
+  what: NCCL, with more than one rank
+  when: {ranks: "> 1", backend: nccl}
+torch: {what: a job that runs torch, when: {framework: {not: nccl-tests}}}
+nodes: {what: more than one node, when: {nodes: "> 1"}}
+hopper: {what: a Hopper GPU or later, when: {capability: ">= 9.0"}}
+hopper-only: {what: a Hopper GPU, when: {capability: "9"}}
+nvlink: {what: NVLink, when: {nvlink: true}}
+grace: {what: a Grace CPU, when: {gpu: {matches: 'G[HB]\d00'}}}
+ib: {what: InfiniBand or RoCE, when: {network: ib}}
+rdma: {what: an RDMA network, when: {network: [ib, efa]}}
+sockets: {what: NCCL on plain sockets, when: {network: socket}, rare: true}
+collnet: {what: a CollNet plugin outside Megatron Core, when: {network: ib, framework: {not: [megatron, megatron-bridge, nemo]}}, rare: true}
+send-recv:
+  what: point-to-point traffic (pipeline, context or expert parallelism)
+  when:
+    any:
+      - {pp: "> 1"}
+      - {cp: "> 1"}
+      - {ep: "> 1"}
+      - {framework: nccl-tests}
+      - {framework: [nemo, megatron-bridge], lora: true, tp: "> 1"}  # LoRA's all-to-all
+user-buffers: {what: registered NCCL user buffers, when: {nccl_ub: true}, rare: true}
+cuda-graphs: {what: CUDA graphs, when: {cuda_graphs: true}, rare: true}
+pinned-memory: {what: pinned host memory, when: {pinned_memory: true}, rare: true}
+compile: {what: torch.compile, when: {compile: true}, rare: true}
+te: {what: Transformer Engine layers, when: {uses_te: true}}
+te-chooses-attention:
+  what: a framework that leaves attention to Transformer Engine; Megatron Core has its own option
+  when: {framework: {not: [megatron, megatron-bridge, nemo]}}
+fp8-attention: {what: FP8 attention, when: {fp8_attention: true}, rare: true}
+atomic-gemm: {what: tensor-parallel overlap with atomic GEMMs, when: {atomic_gemm: true}, rare: true}
+before-cuda-13: {what: "CUDA 12, as atomic GEMMs raise an error from 13 on", when: {cuda: ">= 12.2, < 13"}}
+context-parallel: {what: context parallelism, when: {cp: "> 1"}, rare: true}
+tensor-parallel: {what: tensor with sequence parallelism, when: {tp: "> 1", sequence_parallel: true}, rare: true}
+several-ranks: {what: more than one rank, when: {ranks: "> 1"}}
+moe: {what: a mixture of experts, when: {moe: true}, rare: true}
+mxfp8: {what: MXFP8, when: {fp8: mxfp8}, rare: true}
+fp8: {what: FP8, when: {fp8: {not: none}}, rare: true}
+distributed-optimizer: {what: a distributed optimizer, when: {any: [{distributed_optimizer: true}, {fsdp: true}]}}
+preloads: {what: jemalloc or tcmalloc to be installed, when: {preloads: {matches: .}}, rare: true}
+no-gc-option:
+  what: a framework without a gc option of its own
+  when: {framework: {not: [megatron, megatron-bridge, torchtitan, nccl-tests]}}
+python: {what: a Python job, when: {framework: {not: nccl-tests}}}
+megatron: {what: Megatron-LM, when: {framework: megatron}, rare: true}
+bridge: {what: Megatron-Bridge, when: {framework: megatron-bridge}, rare: true}
+torchtitan: {what: torchtitan, when: {framework: torchtitan}, rare: true}
+dotted-options:
+  what: torchtitan's dotted options, which 0.4 no longer has
+  when: {command: {matches: '--(job|training|model|metrics|parallelism)\.\w'}}
+script-args: {what: "{args} to stand after the script", when: {command: {not: {matches: '(torchrun|distributed\.run) +\{args\}'}}}}
+launcher-args:
+  what: "`torchrun {args}` in a command that has no NUMA binding yet"
+  when: {command: {matches: '^(?!.*--numa.binding).*(torchrun|distributed\.run) +\{args\}'}}

@@ -1,0 +1,1 @@
+torch: PYTORCH_HIP_ALLOC_CONF
