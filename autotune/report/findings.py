@@ -1,0 +1,261 @@
+"""What a study shows, whatever its state, before it is laid out as a page or as Markdown."""
+
+import shlex
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from autotune.masking import mask_command
+from autotune.records.preset import Evidence, Preset, Ratio
+from autotune.records.probe import BLAMELESS, Probe
+from autotune.records.study import Setup
+from autotune.report import words
+from autotune.search.confirm import Confirmation
+
+REAL_COMMAND = "the real command"
+"""The label of the one baseline that runs without --probe-args before the confirmation."""
+
+_GAINS = {"step-time": "faster steps", "startup": "faster start-up", "job-time": "faster job"}
+_UNFINISHED = {
+    "running": ("Still searching", "There is no verdict until the confirmation has run."),
+    "interrupted": ("Stopped before a verdict", "`autotune resume` carries on from here."),
+    "failed": ("The search failed", "There is no preset."),
+    "finished": ("The preset is missing", "`autotune resume` writes it again."),
+}
+_OUTCOMES = {
+    "oom": "Out of memory",
+    "timeout": "Timed out",
+    "invalid": "Invalid setting",
+    "crashed": "Crashed",
+    "diverged": "Diverged",
+    "not_applied": "Flag not applied",
+    "node_failed": "Node failed (not counted)",
+    "interrupted": "Interrupted (not counted)",
+}
+
+
+class PairRow(NamedTuple):
+    baseline: Probe
+    candidate: Probe
+    costs: tuple[float, float]
+
+
+class FlagRow(NamedTuple):
+    setting: str
+    description: str
+    ratio: Ratio | None
+    """The cost without it over the cost with it."""
+    measured: bool
+    alternatives: list[str]
+
+
+class FailureRow(NamedTuple):
+    outcome: str
+    probes: list[Probe]
+    shared: list[str]
+    """Settings that all of these probes had, and no sound one."""
+
+
+class Comparison(NamedTuple):
+    name: str
+    baseline: str
+    candidate: str
+    change: Ratio | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: str
+    """A preset's verdict, or else the study's state."""
+    headline: str
+    interval: str
+    summary: str
+
+
+class Findings:
+    def __init__(self, setup: Setup, probes: Sequence[Probe], preset: Preset | None) -> None:
+        self.setup, self.probes = setup, sorted(probes, key=lambda probe: probe.number)
+        self.preset = preset if preset and preset.verdict else None
+        self.evidence = (self.preset and self.preset.evidence) or Evidence(objective=setup.request.objective)
+        self.objective = self.evidence.objective
+        self.measure = words.MEASURES[self.objective]
+        self.stack = setup.survey.stack if setup.survey else setup.machine
+
+        confirmation = Confirmation(self.probes, setup.round)
+        chosen = self.preset.flags if self.preset else {}
+        self.candidate = chosen or confirmation.candidate or {}
+        self.candidate_name = "Preset" if chosen and self.verdict().kind == "improved" else "Candidate"
+        counted = confirmation.counted if confirmation.candidate == self.candidate else []
+        ends = [(pair.timed(False)[-1], pair.timed(True)[-1]) for pair in counted]
+        self.pairs = [PairRow(a, b, (a.cost, b.cost)) for a, b in ends if a.cost and b.cost]
+        self.uncounted = sum(p.outcome != "running" for p in confirmation.launches) - 2 * len(self.pairs)
+
+    def verdict(self) -> Verdict:
+        if not self.preset or not self.preset.verdict:
+            headline, summary = _UNFINISHED[self.setup.state]
+            return Verdict(self.setup.state, headline, "", summary)
+        kind, evidence = self.preset.verdict, self.evidence
+        gain = interval = ""
+        if evidence.speedup:
+            gain = f"{self._gain(evidence.speedup):.1%} {_GAINS.get(self.objective, 'less memory')}"
+            ends = " to ".join(words.percent(self._gain(end)) for end in evidence.interval or ())
+            interval = f"95% interval {ends}" if ends else "no interval"
+            interval += f", from {words.plural(evidence.pairs, 'pair')} of fresh launches" * bool(
+                evidence.pairs
+            )
+            if kind != "improved":
+                interval = f"Best candidate's gain {words.percent(self._gain(evidence.speedup))}, {interval}"
+        headlines = {"improved": gain or "Improved", "no_gain": "Keep your defaults"}
+        return Verdict(kind, headlines.get(kind, "A gain is not confirmed"), interval, evidence.summary)
+
+    def warnings(self) -> list[str]:
+        """What limits the verdict."""
+        proxy = "Measured on a scaled-down proxy, not on the real job. Check it there with `autotune verify`."
+        on_cpu = "Measured on CPU. It says nothing about GPUs."
+        ours = [proxy] * self.setup.workload.proxy + [on_cpu] * (self.stack.device == "cpu")
+        return list(dict.fromkeys([*ours, *self.evidence.caveats]))
+
+    def title(self) -> str:
+        workload = self.setup.workload
+        scripts = (word.rpartition("/")[2] for word in workload.command if word.endswith((".py", ".sh")))
+        return workload.model or next(
+            scripts, workload.command[0].rpartition("/")[2] if workload.command else "job"
+        )
+
+    def figures(self) -> list[tuple[str, str]]:
+        counted = [probe for probe in self.probes if probe.outcome not in BLAMELESS]
+        gpu_hours = sum(probe.gpus * probe.duration_s for probe in self.probes) / 3600
+        figures = []
+        for name, probes in zip(("Baseline", self.candidate_name), self.sides(), strict=True):
+            if costs := [probe.cost for probe in probes if probe.cost]:
+                figures.append(
+                    (f"{name} {self.measure}", words.cost(statistics.geometric_mean(costs), self.objective))
+                )
+        figures.append(("Probes", f"{len(counted):,}"))
+        if active_s := max((probe.clock_s for probe in self.probes), default=0):
+            figures.append(("Search time", words.duration(active_s, 2)))
+        if gpu_hours:
+            figures.append(("GPU-hours", f"{self.evidence.gpu_hours or gpu_hours:,.2f}"))
+        if self.evidence.payback_hours:
+            figures.append(("Pays back after", words.duration(self.evidence.payback_hours * 3600, 2)))
+        return figures
+
+    def sides(self) -> tuple[list[Probe], list[Probe]]:
+        """Launches of the baseline and of the candidate: the confirmation's, where there is one."""
+        if self.pairs:
+            return [pair.baseline for pair in self.pairs], [pair.candidate for pair in self.pairs]
+        sound = [probe for probe in self.probes if probe.outcome == "ok" and not self.is_real_variant(probe)]
+        return [p for p in sound if not p.flags], [p for p in sound if p.flags and p.flags == self.candidate]
+
+    def is_real_variant(self, probe: Probe) -> bool:
+        """With --probe-args, these ran the real command and the rest a cheaper one."""
+        return bool(self.setup.request.probe_args) and (
+            probe.phase == "confirm" or probe.label == REAL_COMMAND
+        )
+
+    def flags(self) -> list[FlagRow]:
+        """The preset's flags, the most valuable first."""
+        if not self.preset:
+            return []
+        effects, rows = {effect.flag: effect for effect in self.evidence.effects}, []
+        for flag, value in self.preset.flags.items():
+            text, description = words.setting(flag, value), self.preset.descriptions.get(flag, "")
+            if effect := effects.get(flag):
+                alternatives = words.settings(effect.alternatives)
+                rows.append(FlagRow(text, description, effect.ratio, effect.measured, alternatives))
+            else:
+                rows.append(FlagRow(text, description, None, False, []))
+        return sorted(rows, key=lambda row: -row.ratio.estimate if row.ratio else 0)
+
+    def comparisons(self) -> list[Comparison]:
+        """Means over the launches of each side, for whatever was measured."""
+        has_gpu = any(probe.gpu_memory_bytes for probe in self.probes)
+        measures: list[tuple[str, Callable[[Probe], float | None], Callable[[float], str], str]] = [
+            ("Peak GPU memory", lambda p: p.gpu_memory_bytes, words.size, "memory"),
+            ("Peak host memory", lambda p: p.host_memory_bytes, words.size, "" if has_gpu else "memory"),
+            ("Host memory growth a step", lambda p: p.host_growth_bytes, _or_none(words.size), ""),
+            ("Allocator retries", lambda p: p.allocator_retries, "{:.3g}".format, ""),
+            ("Python gc a step", lambda p: p.gc_s, _or_none(words.duration), ""),
+            ("Start-up time", lambda p: p.startup_s, words.duration, "startup"),
+            ("Step time", lambda p: p.step_time_s, words.duration, "step-time"),
+        ]
+        ratios = dict(self.evidence.others)
+        if self.evidence.speedup:
+            ratios[self.objective] = Ratio(self.evidence.speedup, self.evidence.interval)
+        rows, sides = [], self.sides()
+        for name, read, show, objective in measures:
+            values = [[value for probe in side if (value := read(probe)) is not None] for side in sides]
+            if any(values):
+                baseline, candidate = (show(statistics.fmean(side)) if side else "" for side in values)
+                change = words.inverse(ratios[objective]) if objective in ratios and all(values) else None
+                rows.append(Comparison(name, baseline, candidate, change))
+        return rows
+
+    def failures(self) -> list[FailureRow]:
+        sound = {item for p in self.probes if p.outcome in ("ok", "pruned") for item in p.flags.items()}
+        rows = []
+        for outcome, name in _OUTCOMES.items():
+            if probes := [probe for probe in self.probes if probe.outcome == outcome]:
+                common = {
+                    flag: value
+                    for flag, value in probes[0].flags.items()
+                    if (flag, value) not in sound and all((flag, value) in p.flags.items() for p in probes)
+                }
+                rows.append(FailureRow(name, probes, [] if outcome in BLAMELESS else words.settings(common)))
+        return rows
+
+    def dropped(self) -> list[tuple[str, list[str]]]:
+        """Each reason with its flags, the rarest and so most telling reasons first."""
+        by_reason = defaultdict(list)
+        unapplied = {flag: seen for probe in self.probes for flag, seen in probe.unapplied.items()}
+        for flag, reason in (unapplied | self.setup.dropped).items():
+            by_reason[reason].append(flag)
+        return sorted(by_reason.items(), key=lambda item: (item[1][0] not in unapplied, len(item[1])))
+
+    def stack_rows(self) -> list[tuple[str, str]]:
+        stack = self.stack
+        gpu = (
+            stack.gpu and f"{stack.gpu}{f', {stack.gpu_memory_gib:.0f} GiB' if stack.gpu_memory_gib else ''}"
+        )
+        rows = {
+            "Device": gpu or {"cpu": "CPU", "cuda": "GPU", None: None}[stack.device],
+            "Nodes": stack.nodes,
+            "GPUs a node": stack.gpus_per_node,
+            "Ranks": stack.ranks,
+            "Cores a node": stack.cpus,
+            "Python": stack.python,
+            "torch": stack.torch,
+            "CUDA": stack.cuda,
+            "cuDNN": stack.cudnn,
+            "NCCL": stack.nccl,
+            "Transformer Engine": stack.te,
+        }
+        return [(name, str(value)) for name, value in rows.items() if value]
+
+    def job_facts(self) -> list[str]:
+        facts = self.setup.workload.facts | self.stack.facts
+        return [f"{name}={value}" for name, value in facts.items() if value not in ("false", "none", "")]
+
+    def baseline_settings(self) -> list[str]:
+        """The values that searched flags had before, for whoever reproduces the study in another shell."""
+        seen = self.setup.survey.env if self.setup.survey else None
+        variables = {flag.partition(".")[0] for flag in self.setup.searched}
+        inherited = self.setup.inherited if seen is None else seen
+        return [words.setting(name, value) for name, value in inherited.items() if name in variables]
+
+    def reproduce(self) -> str:
+        request = self.setup.request
+        workload = ("--model", request.model) if request.model else ("--", *request.command)
+        return shlex.join(mask_command(self.setup.invocation or ("autotune", "search", *workload)))
+
+    def launched(self) -> str:
+        return shlex.join(mask_command(self.setup.workload.command))
+
+    def _gain(self, speedup: float) -> float:
+        return 1 - 1 / speedup if self.objective == "memory" and speedup > 0 else speedup - 1
+
+
+def _or_none(show: Callable[[float], str]) -> Callable[[float], str]:
+    return lambda value: show(value) if value else "none"

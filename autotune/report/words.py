@@ -1,0 +1,70 @@
+"""Figures and users' text as both kinds of report write them."""
+
+import functools
+import re
+
+from autotune.masking import mask
+from autotune.records.config import Config
+from autotune.records.preset import Objective, Ratio
+
+MEASURES = {
+    "step-time": "step time",
+    "startup": "start-up time",
+    "memory": "peak memory",
+    "job-time": "job time",
+}
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@functools.lru_cache(maxsize=4096)
+def safe(text: str) -> str:
+    """Without secrets, and without characters that would hide or reorder the text around them."""
+    return _UNPRINTABLE.sub("\ufffd", mask(text))
+
+
+def duration(seconds: float, digits: int = 4) -> str:
+    for limit, scale, unit in ((1e-3, 1e6, "µs"), (1, 1e3, "ms"), (600, 1, "s"), (7200, 1 / 60, "min")):
+        if seconds < limit:
+            return f"{_digits(seconds * scale, digits)} {unit}"
+    return f"{_digits(seconds / 3600, digits)} h"
+
+
+def size(count: float, digits: int = 4) -> str:
+    power, unit = (30, "GiB") if abs(count) >= 2**30 else (20, "MiB") if abs(count) >= 2**20 else (10, "KiB")
+    return f"{_digits(count / 2**power, digits)} {unit}"
+
+
+def cost(value: float, objective: Objective) -> str:
+    return size(value) if objective == "memory" else duration(value)
+
+
+def percent(fraction: float) -> str:
+    return f"{round(fraction * 100, 1) + 0.0:+.1f}%".replace("-", "\N{MINUS SIGN}")
+
+
+def span(ratio: Ratio) -> str:
+    """The interval of a ratio, as changes."""
+    return " to ".join(percent(end - 1) for end in ratio.interval) if ratio.interval else "no interval"
+
+
+def inverse(ratio: Ratio) -> Ratio:
+    ends = ratio.interval
+    return Ratio(1 / ratio.estimate, (1 / ends[1], 1 / ends[0]) if ends and min(ends) > 0 else None)
+
+
+def setting(flag: str, value: str | None) -> str:
+    return f"unset {flag}" if value is None else f"{flag}={value}"
+
+
+def settings(flags: Config) -> list[str]:
+    return [setting(flag, value) for flag, value in flags.items()]
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _digits(value: float, digits: int) -> str:
+    whole = len(str(int(abs(value))))
+    return f"{value:,.{max(digits - whole, 0)}f}"
