@@ -1,0 +1,137 @@
+import os
+import socket
+import subprocess
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import optuna
+import psutil
+import pytest
+from support.studies_on_disk import SETUP, begin, record
+
+from autotune.errors import AutotuneError, InputError
+from autotune.masking import mask
+from autotune.study.store import Study
+
+PASSWORD = "hunter2-secret"
+
+
+class Postgres:
+    def __init__(self, programs, folder):
+        self._programs, self._folder = programs, folder
+        with socket.socket() as listener:
+            listener.bind(("127.0.0.1", 0))
+            self._port = listener.getsockname()[1]
+        self.url = f"postgresql://tuner:{PASSWORD}@127.0.0.1:{self._port}/postgres"
+        (folder / "password").write_text(PASSWORD)
+        self._run("initdb", "--no-sync", "--username=tuner", "--auth=scram-sha-256", "--pwfile=password")
+
+    def start(self):
+        self._run("pg_ctl", "start", "-l", "log", "-o", f"-F -h 127.0.0.1 -p {self._port} -k ''")
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "-m", "immediate")
+
+    def trials(self, folder):
+        storage = optuna.storages.RDBStorage(self.url.replace("postgresql", "postgresql+psycopg"))
+        names = sorted(n for n in optuna.get_all_study_names(storage) if n.startswith(f"{folder.name}-"))
+        studies = [optuna.load_study(study_name=name, storage=storage).trials for name in names]
+        storage.engine.dispose()
+        return [[(trial.state.name, trial.value) for trial in trials] for trials in studies]
+
+    def _run(self, program, *args):
+        subprocess.run(
+            [self._programs / program, "-D", "data", *args],
+            cwd=self._folder,
+            user="nobody" if os.geteuid() == 0 else None,  # it refuses to run as root
+            stdout=subprocess.DEVNULL,
+            check=True,
+        )
+
+
+@pytest.fixture(scope="module")
+def postgres(require):
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"))
+    programs = Path(require(debian[-1] if debian else "pg_ctl")).resolve().parent
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.chmod(folder, 0o777)
+        server = Postgres(programs, Path(folder))
+        server.start()
+        yield server
+        server.stop()
+
+
+def test_a_lost_database_loses_no_probe_and_catches_up(postgres, tmp_path):
+    folder = tmp_path / "lost"
+    with Study.acquire(folder, postgres.url) as study:
+        study.save(SETUP)
+        record(study, {"A": "1"})
+        first, second = begin(study), begin(study)
+        postgres.stop()
+        try:
+            with pytest.raises(AutotuneError, match="Cannot use the database") as caught:
+                study.finish(replace(first, outcome="ok", cost=2.0))
+            study.finish(replace(second, outcome="ok", cost=3.0))
+            record(study, cost=4.0)
+            assert [probe.cost for probe in Study.open(folder).probes] == [1.5, 2.0, 3.0, 4.0]
+        finally:
+            postgres.start()
+    assert PASSWORD not in str(caught.value)
+    Study.acquire(folder, postgres.url).close()
+    assert postgres.trials(folder) == [[("COMPLETE", cost) for cost in (1.5, 2.0, 3.0, 4.0)]]
+
+
+def test_a_database_that_restarts_during_a_probe_goes_unnoticed(postgres, tmp_path):
+    with Study.acquire(tmp_path / "restart", postgres.url) as study:
+        probe = begin(study)
+        postgres.stop()
+        postgres.start()
+        study.finish(replace(probe, outcome="ok", cost=2.0))
+    assert postgres.trials(tmp_path / "restart") == [[("COMPLETE", 2.0)]]
+
+
+def test_a_stored_url_resumes_with_pgpassword(postgres, tmp_path, monkeypatch):
+    folder = tmp_path / "masked"
+    with Study.acquire(folder, postgres.url) as study:
+        study.save(replace(SETUP, request=replace(SETUP.request, storage=mask(postgres.url))))
+        begin(study)
+    with pytest.raises(AutotuneError, match=r"no password supplied.*PGPASSWORD"):
+        Study.acquire(folder)
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    with Study.acquire(folder) as study:
+        record(study)
+    assert postgres.trials(folder) == [[("FAIL", None), ("COMPLETE", 1.5)]]
+    assert not any(PASSWORD.encode() in path.read_bytes() for path in folder.iterdir())
+
+
+def test_a_copy_and_a_fresh_start_leave_the_originals_trials_alone(postgres, tmp_path):
+    folder, copy = tmp_path / "original", tmp_path / "copy"
+    with Study.acquire(folder, postgres.url) as study:
+        study.save(SETUP)
+        record(study)
+    folder.rename(copy)
+    for place in (copy, folder):
+        with Study.acquire(place, postgres.url) as study:
+            record(study, cost=2.0)
+    assert postgres.trials(folder) == [[("COMPLETE", 1.5)], [("COMPLETE", 2.0)]]
+    assert postgres.trials(copy) == [[("COMPLETE", 1.5), ("COMPLETE", 2.0)]]
+
+
+@pytest.mark.parametrize("url", ["journal.log", "postgress://me:hunter2@127.0.0.1/db", "postgresql://h:x/db"])
+def test_a_wrong_url_is_refused_and_leaves_nothing(tmp_path, url):
+    with pytest.raises(InputError, match="is not a database URL") as caught:
+        Study.acquire(tmp_path / "study", url)
+    assert "hunter2" not in str(caught.value)
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize(("kind", "warned"), [("nfs4", True), ("lustre", True), ("ext4", False)])
+def test_sqlite_on_a_network_mount_is_warned_about(tmp_path, monkeypatch, caplog, kind, warned):
+    mounts = {"/": "nfs", str(tmp_path): kind, f"{tmp_path}/trials": "nfs"}
+    table = [SimpleNamespace(mountpoint=point, fstype=fstype) for point, fstype in mounts.items()]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: table)
+    with Study.acquire(tmp_path / "study", f"sqlite:///{tmp_path}/trials.db") as study:
+        record(study)
+    assert ("network file system" in caplog.text) == warned
