@@ -1,1 +1,38 @@
-"""Find the runtime flags that make a training job faster."""
+"""Find the runtime flags that make a training job faster.
+
+The names in `__all__` are the whole public API. Every submodule is private.
+"""
+
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from autotune.api import tune
+    from autotune.errors import AutotuneError
+    from autotune.presets.applying import apply
+    from autotune.presets.reading import load_preset
+    from autotune.records.preset import Preset
+
+__all__ = ["AutotuneError", "Preset", "apply", "load_preset", "step", "tune"]
+
+_HOMES = {
+    "AutotuneError": "errors",
+    "Preset": "records.preset",
+    "apply": "presets.applying",
+    "load_preset": "presets.reading",
+    "tune": "api",
+}
+
+
+def step(loss: object = None) -> None:
+    """Mark the end of a training step in a loop that has no torch optimizer. Does nothing outside a probe."""
+    if mark := getattr(sys, "autotune_step", None):
+        mark(loss)
+
+
+def __getattr__(name: str) -> object:
+    """Imports on first use, so that the command and the trainer start quickly."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'autotune' has no attribute {name!r}")
+    return getattr(import_module(f"autotune.{_HOMES[name]}"), name)

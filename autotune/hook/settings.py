@@ -8,6 +8,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
+import time
 
 TYPE_CHECKING = False  # importing typing would slow the start of every Python process in the job
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class Steps:
         self.listeners: list[Callable[[], None]] = []
         self.optimizer: Any = None
         self.losses: list[Any] = []
+        self.backward_at: float | None = None  # when this step's first backward pass began
         self._explicit = False
         self._backwards = 0
         self._in_backward = False
@@ -43,6 +45,7 @@ class Steps:
             if self._in_backward:  # reentrant checkpointing
                 return original(tensors, *args, **kwargs)
             self._backwards += 1
+            self.backward_at = self.backward_at or time.time()
             if isinstance(tensors, torch.Tensor) and tensors.numel() == 1 and len(self.losses) < 4096:
                 self.losses.append(tensors.detach())
             self._in_backward = True
@@ -73,7 +76,7 @@ class Steps:
         for listener in self.listeners:
             listener()
         self.losses = []
-        self.optimizer = None
+        self.optimizer = self.backward_at = None
 
 
 class _AfterImport:

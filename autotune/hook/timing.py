@@ -26,8 +26,9 @@ class StepTimer:
         self._cuda = self._torch is not None and self._torch.cuda.is_initialized()
         self._waiting: deque[tuple[dict[str, Any], Any, Any]] = deque()
         self._previous: Any = None
-        self._gc = {"gc_s": 0.0, "manual_gc_s": 0.0, "freed": 0}
+        self._gc = {"gc_s": 0.0, "freed": 0}
         self._gc_began = 0.0
+        self._at = time.time()
         self._pid = os.getpid()
         reporter.send("stack", **stack.describe(self._torch, steps.optimizer))
         gc.callbacks.append(self._on_collection)
@@ -43,7 +44,9 @@ class StepTimer:
             moment.record()
         else:
             moment = time.perf_counter()
-        record = dict(self._gc, at=time.time(), **self._memory())
+        lead_s = (self._steps.backward_at or self._at) - self._at
+        self._at = time.time()
+        record = dict(self._gc, at=self._at, lead_s=lead_s, **self._memory())
         self._gc = dict.fromkeys(self._gc, 0)
         self._waiting.append((record, moment, loss))
         if count in (1, 3):  # by the third, the job and our own settings have had their say
@@ -74,7 +77,9 @@ class StepTimer:
             self._reporter.send("step", seconds=seconds, loss=None if loss is None else float(loss), **record)
 
     def _memory(self) -> dict[str, int]:
-        memory = {"host_peak": _host_peak()}
+        with open("/proc/self/statm", "rb") as statm:
+            resident = int(statm.read().split()[1]) * resource.getpagesize()
+        memory = {"host": resident, "host_peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
         if self._cuda:
             stats = self._torch.cuda.memory_stats_as_nested_dict()
             memory["gpu_peak"] = stats.get("reserved_bytes", {}).get("all", {}).get("peak", 0)
@@ -84,18 +89,11 @@ class StepTimer:
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
         if phase == "start":
             self._gc_began = time.perf_counter()
-            return
-        seconds = time.perf_counter() - self._gc_began
-        self._gc["gc_s"] += seconds
-        if not gc.isenabled():
-            self._gc["manual_gc_s"] += seconds
+        else:
+            self._gc["gc_s"] += time.perf_counter() - self._gc_began
             self._gc["freed"] += info["collected"]
 
     def _at_exit(self) -> None:
         if self._waiting and os.getpid() == self._pid:
             self._waiting[-1][1].synchronize()
             self._send_finished()
-
-
-def _host_peak() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

@@ -81,6 +81,8 @@ class Method:
     scale: float = 1.0
     """For a log that has only a rate: the seconds of a step times that rate."""
     loss_source: str | None = None
+    exits: bool = False
+    """The job ends by itself after these steps."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,14 @@ class Survey:
     """Whether the hook saw steps, without which it cannot schedule collections."""
     manual_gc: bool = False
     """Whether the job turns automatic collection off by itself."""
+    first_step: int | None = None
+    """The first step number in the log."""
+    checkpoint: str | None = None
+    """The line that shows the job loading a checkpoint."""
+    overflows: int = 0
+    """Steps whose gradient norm was not finite, as is normal while fp16 looks for its loss scale."""
+    full_method: Method | None = None
+    """For the real command, where `method` is for the cheaper one of `--probe-args`."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +123,10 @@ class Setup:
     cwd: str
     invocation: tuple[str, ...] = ()
     """The command line that reproduces the study."""
+    place: dict[str, str] = field(default_factory=dict)
+    """The host name and job id, which may appear in the command without being part of the workload."""
+    digests: dict[str, str] = field(default_factory=dict)
+    """Of the space files and of the scripts that the command names, by path."""
     priors: tuple[Prior, ...] = ()
     """From `--warm-start`."""
     survey: Survey | None = None

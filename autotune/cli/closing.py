@@ -1,0 +1,82 @@
+"""The result of a search or a verification, as it is printed."""
+
+import shlex
+from collections.abc import Iterator
+
+from autotune.records import units
+from autotune.records.preset import Evidence, Preset, Ratio
+from autotune.tuning.searching import Result
+from autotune.tuning.verifying import Verification
+
+_OTHERS = {"step-time": "Step time", "startup": "Start-up", "memory": "Peak memory"}
+
+
+def closing_lines(result: Result) -> Iterator[str]:
+    preset, folder = result.preset, shlex.quote(str(result.folder))
+    evidence = preset.evidence or Evidence()
+    yield from ("", evidence.summary, "")
+    yield from _figures(preset, evidence)
+    effects = {effect.flag: effect for effect in evidence.effects}
+    for position, (name, value) in enumerate(preset.flags.items()):
+        text = units.assignment(name, value)
+        if effect := effects.get(name):
+            text += (
+                f"  (without it: {_change(effect.ratio)}, {'measured' if effect.measured else 'estimated'})"
+            )
+            if effect.alternatives:
+                text += f"; or instead {units.assignments(effect.alternatives)}"
+        yield _row("" if position else "Flags", text)
+    spent = units.counted(evidence.probes, "probe")
+    spent += f", {evidence.gpu_hours:.3g} GPU-hours" if evidence.gpu_hours else ""
+    if evidence.payback_hours:
+        spent += f"; repaid after {units.duration(evidence.payback_hours * 3600)} of training"
+    yield _row("Spent", spent)
+    yield _row("Preset", str(result.folder / "preset.yaml"))
+    yield _row("Report", str(result.folder / "report.html"))
+    yield from _caveats(preset, evidence)
+    if result.settle_with:
+        yield f"\nTo settle it: autotune resume {folder} {result.settle_with}"
+    elif preset.verdict == "improved":
+        yield f"\nNext: autotune export {folder} --format sh"
+    else:
+        yield f"\nNext: open the report, or see every probe with: autotune status {folder}"
+
+
+def verification_lines(verification: Verification) -> Iterator[str]:
+    preset = verification.measured
+    evidence = preset.evidence or Evidence()
+    yield from ("", evidence.summary.replace("Keep your defaults", "The preset does not gain here"), "")
+    yield from _figures(preset, evidence)
+    for position, change in enumerate(verification.changes):
+        yield _row("" if position else "Stack", change)
+    for position, (name, reason) in enumerate(verification.dead.items()):
+        yield _row("" if position else "Dead lines", f"{name}: {reason}")
+    yield from _caveats(preset, evidence)
+    if preset.verdict == "unconfirmed":
+        yield f"\nTo settle it, repeat this with --probes {2 * evidence.probes + 1}."
+
+
+def _figures(preset: Preset, evidence: Evidence) -> Iterator[str]:
+    if evidence.speedup and evidence.interval:
+        low, high = evidence.interval
+        name = "Memory ratio" if evidence.objective == "memory" else "Speed-up"
+        whose = ", for the best candidate" if preset.verdict == "no_gain" else ""
+        yield _row(name, f"{evidence.speedup:.3f}x (95% interval {low:.3f} to {high:.3f}){whose}")
+    for objective, ratio in evidence.others.items():
+        if ratio.interval:
+            inverse = Ratio(1 / ratio.estimate, (1 / ratio.interval[1], 1 / ratio.interval[0]))
+            yield _row(_OTHERS.get(objective, objective), _change(inverse))
+
+
+def _caveats(preset: Preset, evidence: Evidence) -> Iterator[str]:
+    notes = [*(preset.workload.get("notes", ()) if preset.workload.get("proxy") else ()), *evidence.caveats]
+    yield from ("", *notes) if notes else ()
+
+
+def _change(ratio: Ratio) -> str:
+    bounds = f" [{ratio.interval[0] - 1:+.1%}, {ratio.interval[1] - 1:+.1%}]" if ratio.interval else ""
+    return f"{ratio.estimate - 1:+.1%}{bounds}"
+
+
+def _row(name: str, text: str) -> str:
+    return f"  {name:<12} {text}"

@@ -1,0 +1,78 @@
+"""Progress on stderr: a line for each probe and, on a terminal, a live line below them."""
+
+import contextlib
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from autotune.records import units
+from autotune.records.probe import BLAMELESS, Probe
+from autotune.tuning.progress import Progress, Status
+
+
+def probe_line(probe: Probe, speedup: float | None) -> str:
+    step = units.duration(probe.step_time_s, 4) if probe.step_time_s else ""
+    change = f"{speedup:.3f}x" if speedup else ""
+    flags = units.assignments(probe.flags) or "baseline"
+    reason = f" ({probe.reason})" if probe.reason and probe.outcome != "pruned" else ""
+    line = f"{probe.number:>4} {probe.phase:<8} {probe.outcome:<11} {step:>8} {change:>7}  {flags}{reason}"
+    return "".join(letter if letter.isprintable() else " " for letter in line)
+
+
+class Screen(Progress):
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, highlight=False)
+        self._live = Live(console=self._console, transient=True, refresh_per_second=2, redirect_stdout=False)
+
+    def __enter__(self) -> "Screen":
+        if self._console.is_interactive:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(OSError):
+            self._live.stop()
+
+    def note(self, text: str) -> None:
+        self._print(text)
+
+    def warn(self, text: str) -> None:
+        self._print(f"Warning: {text}", "yellow")
+
+    def finished(self, probe: Probe, speedup: float | None, status: Status) -> None:
+        line = probe_line(probe, speedup)
+        if not self._console.is_interactive:
+            self._print(f"{line}  [{_status_text(status)}]")
+        elif probe.outcome == "ok":
+            self._print(line, crop=True)
+        else:
+            self._print(line, "dim" if probe.outcome in ("pruned", *BLAMELESS) else "red")
+
+    def update(self, status: Status) -> None:
+        if self._console.is_interactive:
+            row = Table.grid(padding=(0, 1))
+            bar = ProgressBar(total=status.total, completed=status.done, width=16)
+            row.add_row(Text(status.phase, "bold"), bar, Text(_status_text(status)))
+            self._live.update(row)
+
+    def _print(self, text: str, style: str = "", crop: bool = False) -> None:
+        with contextlib.suppress(OSError):  # a closed terminal must not cost the probes that are running
+            if crop:
+                self._console.print(Text(text, style), no_wrap=True, overflow="ellipsis")
+            else:
+                self._console.print(Text(text, style), soft_wrap=True)
+
+
+def _status_text(status: Status) -> str:
+    about = "" if status.exact else "~"
+    parts = [f"{status.done}/{about}{status.total} probes" if status.total else f"{status.done} probes"]
+    if status.running > 1:
+        parts.append(f"{status.running} running")
+    if status.remaining_s is not None:
+        parts.append(f"{units.duration(max(1, round(status.remaining_s)))} left")
+    if status.best:
+        parts.append(f"best so far {status.best:.3f}x, unconfirmed")
+    return ", ".join(parts)

@@ -1,0 +1,70 @@
+"""`autotune status`"""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_SHOWN = 40
+_FIELDS = (
+    "number",
+    "phase",
+    "flags",
+    "outcome",
+    "step_time_s",
+    "nodes",
+    "reason",
+    "slot",
+    "round",
+    "pair",
+    "started_at",
+    "duration_s",
+    "startup_s",
+    "memory_bytes",
+)
+
+
+def status(
+    study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.", show_default=False)],
+    as_json: Annotated[bool, typer.Option("--json", help="Print every probe, as JSON.")] = False,
+) -> None:
+    """Show a study's state and its probes. Works beside a running search."""
+    from autotune.cli.screen import probe_line
+    from autotune.presets.reading import load_preset
+    from autotune.study.store import Study
+    from autotune.tuning.history import speedup
+
+    opened = Study.open(study)
+    setup, probes = opened.setup, opened.probes
+    assert setup is not None
+    preset = (
+        load_preset(opened.preset_path)
+        if opened.state == "finished" and opened.preset_path.exists()
+        else None
+    )
+    if as_json:
+        rows = [
+            {name: getattr(probe, name) for name in _FIELDS} | {"log": str((study / probe.log).absolute())}
+            for probe in probes
+        ]
+        summary = {"state": opened.state, "verdict": preset and preset.verdict, "error": setup.error or None}
+        print(json.dumps(summary | {"dropped": setup.dropped, "set_aside": setup.set_aside, "probes": rows}))
+        return
+
+    outcomes = Counter(probe.outcome for probe in probes)
+    tally = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+    print(f"{study}: {opened.state}. Probes: {tally or 'none'}.")
+    if len(probes) > _SHOWN:
+        print(f"The last {_SHOWN} (--json has all):")
+    for probe in probes[-_SHOWN:]:
+        print(probe_line(probe, speedup(probe, probes, setup.request) if probe.flags else None))
+    for slot, reason in setup.set_aside.items():
+        print(f"Set aside {slot}: {reason}")
+    if preset and preset.evidence:
+        print(preset.evidence.summary)
+    if setup.error:
+        print(setup.error)
+    if opened.state in ("interrupted", "failed"):
+        print(f"Continue with: autotune resume {study}")

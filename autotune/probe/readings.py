@@ -1,0 +1,226 @@
+"""All that the events of one launch have told so far, merged over its nodes and ranks."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field, fields
+from statistics import fmean
+from typing import Any
+
+from autotune.probe.failures import Failure
+from autotune.probe.readers.reader import choose_format
+from autotune.records.launch import Event
+from autotune.records.stack import Stack
+
+Record = dict[str, Any]
+
+WHOLE_RUN = ("wall", "nccl-tests")
+"""Sources that give one figure, when the job ends."""
+
+
+@dataclass
+class Process:
+    """A Python process in which the hook ran."""
+
+    born: float = 0.0
+    env: dict[str, str] = field(default_factory=dict)
+    argv: tuple[str, ...] = ()
+    gc_enabled: bool = True
+    gc_threshold: int = 0
+    stack: Record = field(default_factory=dict)
+    steps: list[Record] = field(default_factory=list)
+    """The first has no duration, since nothing marks its start."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    seconds: list[float]
+    marks: list[float]
+    """Unix times at which steps were seen to end."""
+
+    @property
+    def pace_s(self) -> float:
+        """Real seconds from one step to the next, whatever the job prints."""
+        later = self.marks[len(self.marks) // 2 - 1 :]
+        return (later[-1] - later[0]) / (len(later) - 1) if len(later) > 1 else 0.0
+
+
+class Readings:
+    def __init__(self, nodes: int = 1) -> None:
+        self._nodes = nodes
+        self._processes: dict[str, Process] = defaultdict(Process)
+        self._timed: dict[tuple[str, int], list[Record]] = defaultdict(list)
+        self._losses: dict[tuple[str, int], list[float]] = defaultdict(list)
+        self._resident: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self.started_at: float | None = None
+        self.exits: list[Record] = []
+        self.lost: list[str] = []
+        self.unsound: str | None = None
+        """Set once the job reports wrong results or a loss that is not finite."""
+        self.gradient_norms: list[float] = []
+
+    def feed(self, event: Event) -> None:
+        data = event.data
+        if event.kind == "started":
+            self.started_at = max(self.started_at or 0, data["at"])
+        elif event.kind == "report":
+            self._report(self._processes[data["process"]], data)
+        elif event.kind == "sample":
+            self._sample(event.node, data)
+        elif event.kind == "memory":
+            self._resident[event.node].append((data["samples"], data["bytes"]))
+        elif event.kind == "exit":
+            self.exits.append(data)
+        elif event.kind == "lost":
+            self.lost.append(data["reason"])
+
+    @property
+    def over(self) -> bool:
+        return len(self.exits) + len(self.lost) >= self._nodes
+
+    @property
+    def failed_exit(self) -> Record | None:
+        """The first node that ended badly by itself."""
+        return next((end for end in self.exits if end["code"] and not end["stopped"]), None)
+
+    @property
+    def failure(self) -> Failure | None:
+        found = [Failure(**end["failure"]) for end in self.exits if end["failure"]]
+        return max(found, key=lambda failure: failure.specificity, default=None)
+
+    @property
+    def ranks(self) -> list[Process]:
+        """The processes that train. Where a rank was started again, its latest."""
+        stepping = sorted((p for p in self._processes.values() if p.steps and p.stack), key=lambda p: p.born)
+        return list({process.stack["rank"]: process for process in stepping}.values())
+
+    @property
+    def witnesses(self) -> list[Process]:
+        """The processes whose settings count: the ranks, or else the innermost script."""
+        if ranks := self.ranks:
+            return ranks
+        seen = [process for process in self._processes.values() if process.born]
+        scripts = [process for process in seen if process.argv[:1] != ("-c",)]  # helpers are `python -c`
+        return [max(scripts or seen, key=lambda process: process.born)] if seen else []
+
+    @property
+    def stack(self) -> Stack | None:
+        if not (ranks := self.ranks):
+            return None
+        found = {f.name: ranks[0].stack[f.name] for f in fields(Stack) if f.name in ranks[0].stack}
+        found.setdefault("ranks", len(ranks))
+        found["nodes"] = max(found.get("nodes", 1), len(self.nodes))
+        if "device" in found:
+            found["gpus_per_node"] = found["ranks"] // found["nodes"] if found["device"] == "cuda" else 0
+        return Stack(**found)
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return tuple(sorted({rank.stack["node"] for rank in self.ranks}))
+
+    def from_exits(self, name: str) -> Record:
+        return {key: value for end in self.exits for key, value in end[name].items()}
+
+    def best_source(self, has_regex: bool) -> str | None:
+        """Where step times come from, if any have come."""
+        if has_regex:
+            return "regex"
+        if self.count("hook"):
+            return "hook"
+        return choose_format({name: self.count(name) for name, _ in self._timed})
+
+    def count(self, source: str) -> int:
+        if source == "hook":
+            return min((len(rank.steps) - 1 for rank in self.ranks), default=0)
+        return len(self._records(source))
+
+    def trace(self, source: str, scale: float = 1.0) -> Trace:
+        if source == "wall":
+            return Trace([max(end["wall_s"] for end in self.exits)] if self.exits else [], [])
+        if source == "hook":
+            steps = self.slowest_steps()
+            return Trace([step["seconds"] for step in steps[1:]], [step["at"] for step in steps])
+        records = self._records(source)
+        seconds = [record["seconds"] or scale / record["rate"] for record in records]
+        if source in WHOLE_RUN:
+            return Trace([sum(seconds)] if seconds else [], [])
+        return Trace(seconds, [record["at"] for record in records])
+
+    def slowest_steps(self) -> list[Record]:
+        """The hook's records of the rank that took longest, as far as every rank has come."""
+        count = self.count("hook") + 1
+        return max(
+            (rank.steps[:count] for rank in self.ranks),
+            key=lambda steps: sum(step["seconds"] or 0 for step in steps[count // 2 :]),
+            default=[],
+        )
+
+    def has_only_rates(self, source: str) -> bool:
+        return any(not record["seconds"] for record in self._records(source))
+
+    def first_step(self) -> int | None:
+        name = choose_format({name: self.count(name) for name, _ in self._timed if name != "regex"})
+        return self._records(name)[0]["step"] if name else None
+
+    def best_loss_source(self) -> str | None:
+        """A logged loss is the job's own word; the hook's can be scaled, or partial."""
+        hooked = len(self.losses("hook"))
+        logged = {name: len(found) for (name, _), found in self._losses.items() if 4 * len(found) > hooked}
+        return choose_format(logged) or ("hook" if hooked else None)
+
+    def losses(self, source: str | None) -> list[float]:
+        if source != "hook":
+            return max(
+                (found for (name, _), found in self._losses.items() if name == source), key=len, default=[]
+            )
+        steps = zip(*(rank.steps for rank in self.ranks), strict=False)
+        by_step = ([step["loss"] for step in ranks if step["loss"] is not None] for ranks in steps)
+        return [fmean(found) if all(map(math.isfinite, found)) else math.nan for found in by_step if found]
+
+    def resident(self, source: str) -> list[list[tuple[float, int]]]:
+        """Host memory against the step, a series for each rank or node."""
+        if self.count("hook"):
+            return [[(n, step["host"]) for n, step in enumerate(rank.steps)] for rank in self.ranks]
+        printed = max((series[-1][0] for series in self._resident.values()), default=0)
+        per_step = max(1, round(printed / max(1, self.count(source))))  # a loss can be a sample of its own
+        return [[(n / per_step, size) for n, size in series] for series in self._resident.values()]
+
+    def _records(self, source: str) -> list[Record]:
+        """Of the node that printed most, and of those the slowest."""
+        series = [records for (name, _), records in self._timed.items() if name == source]
+        if len(series) < 2:
+            return series[0] if series else []
+        fullest = [records for records in series if 2 * len(records) > max(map(len, series))]
+        count = min(map(len, fullest))
+        return max(
+            (records[:count] for records in fullest),
+            key=lambda records: sum(r["seconds"] or 1 / r["rate"] for r in records[count // 2 :]),
+        )
+
+    def _report(self, process: Process, data: Record) -> None:
+        if data["kind"] == "step":
+            process.steps.append(data)
+            self._check(data["loss"])
+        elif data["kind"] == "stack":
+            process.stack = data
+        elif data["kind"] == "settings":
+            process.born, process.env, process.argv = data["born"], data["env"], tuple(data["argv"])
+            process.gc_enabled, process.gc_threshold = data["gc_enabled"], data["gc_threshold"]
+        elif data["value"]:
+            process.env[data["name"]] = data["value"][0]
+        else:
+            process.env.pop(data["name"], None)
+
+    def _sample(self, node: int, data: Record) -> None:
+        if data["seconds"] or data["rate"]:
+            self._timed[data["format"], node].append(data)
+        if data["loss"] is not None:
+            self._losses[data["format"], node].append(data["loss"])
+        self._check(data["loss"])
+        if data["grad_norm"] is not None:
+            self.gradient_norms.append(data["grad_norm"])
+        if data["wrong"]:
+            self.unsound = self.unsound or "the job reported wrong results"
+
+    def _check(self, loss: float | None) -> None:
+        if loss is not None and not math.isfinite(loss):
+            self.unsound = self.unsound or f"the loss was {loss}"

@@ -1,0 +1,140 @@
+"""Turns the planner's conclusion into a preset."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+from autotune.flags.space import Space
+from autotune.records import units
+from autotune.records.config import Config
+from autotune.records.preset import Evidence, Objective, Preset, Ratio
+from autotune.records.probe import Probe
+from autotune.records.stack import Stack
+from autotune.records.study import Setup
+from autotune.search.planner import Conclusion, conclude, paired_ratio
+from autotune.tuning import history
+from autotune.tuning.bench import Flags, baseline_env
+from autotune.tuning.ledger import counted, gpu_hours
+from autotune.tuning.loop import Loop
+from autotune.tuning.measure import value
+
+_QUANTITIES: dict[Objective, str] = {
+    "step-time": "step time",
+    "startup": "start-up time",
+    "memory": "peak memory",
+    "job-time": "job time",
+}
+
+
+@dataclass(frozen=True)
+class Answer:
+    preset: Preset
+    settle_with: str | None
+
+
+def answer_of(loop: Loop, probes: Sequence[Probe], flags: Flags) -> Answer:
+    setup, request = loop.setup, loop.setup.request
+    planned = history.for_planner(probes)
+    conclusion = conclude(loop.domain, loop.goal, planned, round=setup.round)
+    others = {
+        objective: ratio
+        for objective in ("step-time", "startup", "memory")
+        if objective != request.objective
+        and (
+            ratio := paired_ratio(
+                planned, partial(value, objective=objective, request=request), round=setup.round
+            )
+        )
+    }
+    if request.objective == "memory" and conclusion.flags and (speed := others.get("step-time")):
+        conclusion = _held_to_speed(conclusion, speed, request.speed_margin)
+
+    speedup, config = conclusion.speedup, conclusion.flags
+    gains = conclusion.verdict == "improved" and speedup and request.objective == "step-time"
+    slot_hours = sum(probe.duration_s for probe in counted(probes)) / 3600
+    evidence = Evidence(
+        speedup.estimate if speedup else None,
+        speedup.interval if speedup else None,
+        request.objective,
+        conclusion.pairs,
+        _summary(conclusion, request.objective),
+        conclusion.effects,
+        dict(others) if config else {},
+        len(counted(probes)),
+        gpu_hours(probes),
+        slot_hours / (1 - 1 / speedup.estimate) if gains and speedup else None,
+        tuple(_caveats(setup, config)),
+    )
+    described = flags.flags if isinstance(flags, Space) else {}
+    preset = Preset(
+        flags.settings(config, baseline_env(setup)),
+        conclusion.verdict,
+        config,
+        {
+            name: described[name].description
+            for name in config
+            if name in described and described[name].description
+        },
+        evidence,
+        _set_fields(setup.workload) | {"proxy": setup.workload.proxy},
+        _set_fields(_without_paths(setup.survey.stack)) if setup.survey else {},
+    )
+    more = conclusion.probes_to_settle if conclusion.verdict == "unconfirmed" else None
+    return Answer(preset, _budget_for(more, setup, probes) if more else None)
+
+
+def _held_to_speed(conclusion: Conclusion, speed: Ratio, margin: float) -> Conclusion:
+    if 1 / speed.estimate - 1 <= margin:
+        return conclusion
+    reason = f"the best candidate saves memory, but its steps take {1 / speed.estimate - 1:.1%} longer"
+    return replace(conclusion, verdict="no_gain", flags={}, speedup=None, effects=(), reason=reason)
+
+
+def _summary(conclusion: Conclusion, objective: Objective) -> str:
+    speedup, reason = conclusion.speedup, conclusion.reason.rstrip(".")
+    if conclusion.verdict == "no_gain":
+        return f"Keep your defaults: {reason}."
+    if conclusion.verdict == "unconfirmed" or not speedup or not speedup.interval:
+        return f"Not confirmed: {reason}."
+    low, high = (1 - 1 / bound for bound in speedup.interval)
+    pairs = units.counted(conclusion.pairs, "fresh pair")
+    return (
+        f"The preset cuts {_QUANTITIES[objective]} by {1 - 1 / speedup.estimate:.1%} "
+        f"(95% interval {low:.1%} to {high:.1%}), in {pairs} of launches."
+    )
+
+
+def _caveats(setup: Setup, config: Config) -> Iterator[str]:
+    if not (survey := setup.survey):
+        return
+    method = survey.full_method or survey.method
+    if config and method.loss_source is None and method.source != "nccl-tests":
+        yield "The loss was not checked: the job showed none."
+    if config and survey.env is None:
+        yield "The flags were not read back inside the job, since the hook did not report."
+    if method.source == "wall":
+        yield "The job showed no steps, so the whole command was timed."
+    if method.scale != 1:
+        yield "The log has only a throughput: ratios are exact, and times in seconds are estimates."
+
+
+def _budget_for(more: int, setup: Setup, probes: Sequence[Probe]) -> str:
+    """Every total that the study has must grow, or it would still be the one that binds."""
+    budget, done = setup.request.budget, len(counted(probes))
+    factor = 1.2 * (done + more) / max(1, done)
+    options = [f"--probes {max(done, budget.probes or 0) + more}"]
+    if budget.time_s:
+        options.append(f"--time {math.ceil(factor * budget.time_s / 60)}m")
+    if budget.gpu_hours:
+        options.append(f"--gpu-hours {factor * budget.gpu_hours:.3g}")
+    return " ".join(options)
+
+
+def _without_paths(stack: Stack) -> Stack:
+    return replace(stack, facts={name: fact for name, fact in stack.facts.items() if name != "preloads"})
+
+
+def _set_fields(record: Any) -> dict[str, Any]:
+    return {name: found for name, found in asdict(record).items() if found not in (None, (), {})}

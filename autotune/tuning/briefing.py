@@ -1,0 +1,106 @@
+"""What the user is told before and while a search runs."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from autotune.flags.narrowing import Narrowed
+from autotune.probe.readings import Readings
+from autotune.records import units
+from autotune.records.probe import Probe
+from autotune.records.stack import Stack
+from autotune.records.study import Budget, Method, Setup
+from autotune.tuning.progress import Progress
+
+SILENT_HOOK = (
+    "The hook did not report from inside the job, so flags cannot be read back, the stack is unknown, and gc "
+    "settings cannot be tuned. If the job is Python, put {shim} just before its inner command (inside any "
+    "container, with the study folder mounted at the same path), and do not start it with -I, -E or -S."
+)
+
+
+def stack_line(stack: Stack) -> str:
+    if stack.device == "cuda":
+        parts = [f"{units.counted(stack.nodes or 1, 'node')} of {stack.gpus_per_node} x {stack.gpu or 'GPU'}"]
+    else:
+        parts = [f"CPU ({units.counted(stack.cpus or 1, 'core')})"] if stack.device else []
+    versions = {"torch": stack.torch, "CUDA": stack.cuda, "NCCL": stack.nccl, "TE": stack.te}
+    parts += [units.counted(stack.ranks, "rank")] if stack.ranks else []
+    return (
+        ", ".join(parts + [f"{name} {version}" for name, version in versions.items() if version])
+        or "not seen"
+    )
+
+
+def budget_line(budget: Budget) -> str:
+    parts = (
+        budget.probes and units.counted(budget.probes, "probe"),
+        budget.time_s and units.duration(budget.time_s),
+        budget.gpu_hours and f"{budget.gpu_hours:g} GPU-hours",
+    )
+    return " or ".join(str(part) for part in parts if part)
+
+
+def method_line(method: Method) -> str:
+    if method.source == "wall":
+        return "the wall time of the whole command, since it showed no steps"
+    if method.source == "nccl-tests":
+        return "the sum of the times in the nccl-tests table"
+    source = {"hook": "the hook", "regex": "--step-regex"}.get(method.source, f"the {method.source} log")
+    pauses = f", in whole periods of {method.period} since the job pauses that often" if method.period else ""
+    return f"{units.counted(method.steps, 'step')} a probe, from {source}{pauses}"
+
+
+def by_reason(dropped: Mapping[str, str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for name, reason in dropped.items():
+        groups[reason].append(name)
+    return dict(groups)
+
+
+def after_survey(setup: Setup, narrowed: Narrowed, progress: Progress, searching: bool) -> None:
+    if setup.survey is None:
+        return
+    progress.note(f"Stack: {stack_line(setup.survey.stack)}. Timing: {method_line(setup.survey.method)}.")
+    if setup.survey.env is None:
+        progress.warn(SILENT_HOOK)
+    for warning in narrowed.warnings:
+        progress.warn(warning)
+    if not searching:
+        return
+    progress.note(
+        f"Searching {units.counted(len(setup.searched), 'flag')}: {', '.join(setup.searched) or 'none'}."
+    )
+    if len(narrowed.dropped) > 12:
+        progress.note(f"Dropped {len(narrowed.dropped)} flags that cannot matter here; the report says why.")
+        return
+    for reason, names in by_reason(narrowed.dropped).items():
+        progress.note(f"Dropped {', '.join(names)}: {reason}.")
+
+
+def outlook(probes: Sequence[Probe], left: int, gain: float | None) -> str:
+    done = [probe for probe in probes if probe.outcome == "ok"]
+    probe_s = fmean(probe.duration_s for probe in done[1:] or done)
+    hours = left * probe_s * done[-1].gpus / 3600
+    text = f"A probe takes {units.duration(probe_s)}. The budget buys about {left} more"
+    text += f", for {hours:.2g} GPU-hours." if hours else "."
+    if gain is None:
+        return text
+    return f"{text} At this noise, the smallest gain that can be confirmed is about {gain:.1%}."
+
+
+def failure(what: str, probe: Probe, readings: Readings, study: Path) -> str:
+    ended = readings.failed_exit or next(iter(readings.exits), None)
+    lines = [f"{what} ({probe.outcome}): {probe.reason}"]
+    if ended and ended["tail"]:
+        lines += ["Its log ends:", *(f"  {line}" for line in ended["tail"])]
+    return "\n".join([*lines, f"Log: {study / probe.log}"])
+
+
+def changed(study: Path, differences: Sequence[str]) -> str:
+    listed = "".join(f"\n  {difference}" for difference in differences[:12])
+    return (
+        f"The study in {study} measured something else:{listed}\n"
+        "Undo the change to continue it, or start another with --study. --warm-start reuses its preset."
+    )

@@ -1,0 +1,44 @@
+"""Charging a probe for collections that are too rare to fall into it."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean
+
+from autotune.probe.readings import Record
+
+_LITTLE_GARBAGE = 1000
+
+
+@dataclass(frozen=True)
+class Collection:
+    """The job collects every `period` steps. The hook collects at `points` too, to see what that costs."""
+
+    period: int
+    generation: int
+    points: tuple[int, ...]
+
+    @staticmethod
+    def plan(period: int, generation: int, steps: int) -> "Collection":
+        """The first clears set-up away, the second has one step's garbage, and the third that of many."""
+        frequent = 3 * period <= steps  # then whole periods are simply timed
+        return Collection(period, generation, () if frequent else (1, 2, max(4, round(0.55 * steps))))
+
+    def charge(self, steps: list[Record]) -> tuple[list[int], float]:
+        """The steps that held a collection, and the seconds a step that the schedule costs instead."""
+        if not self.points:
+            return [], 0.0
+        held = [n for n in range(1, len(steps)) if n in self.points or self._scheduled(n, steps[n])]
+        samples = [(n - before, steps[n]) for before, n in pairwise(held)]
+        if not samples:
+            return [n - 1 for n in held], sum(steps[n]["gc_s"] for n in held) / self.period
+        gap, longest = max(samples, key=lambda sample: sample[0])
+        if gap > 1 and longest["freed"] > _LITTLE_GARBAGE:
+            per_step = max(0.0, longest["gc_s"] - samples[0][1]["gc_s"]) / (gap - 1)
+            seconds = longest["gc_s"] + per_step * (self.period - gap)
+        else:
+            seconds = fmean(step["gc_s"] for _, step in samples)
+        return [n - 1 for n in held], seconds / self.period
+
+    def _scheduled(self, n: int, step: Record) -> bool:
+        """Frameworks differ by one in how they count. The job's own collections stay in its steps."""
+        return bool(step["gc_s"]) and (n + 1) % self.period <= 2

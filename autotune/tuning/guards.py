@@ -1,0 +1,126 @@
+"""Reasons to distrust a probe that ran to its end, however fast it was."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations, pairwise
+from statistics import fmean, median
+
+from autotune.probe.readings import Readings
+from autotune.records.config import Config, Settings
+from autotune.records.probe import Probe
+from autotune.records.study import Survey
+
+ValuesIn = Callable[[Mapping[str, str], Sequence[str] | None], dict[str, str | None]]
+
+_SPREADS = 4
+_UNKNOWN_SPREAD = 0.25
+"""Until a second baseline shows whether the job repeats itself. The confirmation checks again."""
+_LEAK_BYTES = 100_000
+
+
+def unapplied(flags: Config, settings: Settings, readings: Readings, values_in: ValuesIn) -> dict[str, str]:
+    """The flags that were seen not to take effect, each with what was seen."""
+    found = {}
+    for process in readings.witnesses:
+        seen = values_in(process.env, process.argv)
+        for name, wanted in flags.items():
+            if name in seen and seen[name] != wanted:
+                found[name] = f"it was {_shown(seen[name])} inside the job, not {_shown(wanted)}"
+        if settings.python.get("gc_interval") and len(process.steps) >= 3 and process.gc_enabled:
+            found["python.gc_interval"] = "the job turns automatic collection back on"
+        if settings.python.get("gc_threshold", process.gc_threshold) != process.gc_threshold:
+            found["python.gc_threshold"] = f"the job sets its own threshold of {process.gc_threshold}"
+    for name, read in readings.from_exits("values").items():
+        if name in flags and not _same(read, flags[name]):
+            found[name] = f"its library read it as {_shown(read)}, not {_shown(flags[name])}"
+    if readings.over and not readings.witnesses:
+        found |= {f"python.{name}": "the hook did not run" for name in settings.python}
+    return found
+
+
+def loss_fault(probe: Probe, baselines: Sequence[Probe], tolerance: float) -> str | None:
+    """Compares stretches of steps, so that one noisy step of an unseeded job decides nothing."""
+    tracks = [_finite(baseline) for baseline in baselines if baseline.losses][-6:]
+    losses = _finite(probe)
+    count = min(map(len, [losses, *tracks]))
+    if not tracks or not count:
+        return None
+    scale = fmean(map(abs, tracks[0][:count])) or 1.0
+    spread = max((_distance(a, b, count) for a, b in combinations(tracks, 2)), default=None)
+    allowed = tolerance * scale + (_UNKNOWN_SPREAD * scale if spread is None else _SPREADS * spread)
+    distance = min(_distance(losses, track, count) for track in tracks)
+    if distance <= allowed:
+        return None
+    return f"its loss is {distance / scale:.2%} off the baseline's, and {allowed / scale:.2%} is allowed"
+
+
+def overflows(readings: Readings) -> int:
+    return sum(not math.isfinite(norm) for norm in readings.gradient_norms)
+
+
+def gradient_fault(readings: Readings, usual: int) -> str | None:
+    count = overflows(readings)
+    if count > 2 * usual:
+        return f"the gradient norm was not finite in {count} steps"
+    return None
+
+
+def memory_fault(
+    probe: Probe, baselines: Sequence[Probe], gpu_gib: float | None, margin: float
+) -> str | None:
+    usual = max((baseline.host_growth_bytes or 0 for baseline in baselines), default=0)
+    if (growth := probe.host_growth_bytes or 0) > 2 * usual + _LEAK_BYTES:
+        return f"host memory grows steadily, by {growth / 2**20:.1f} MiB a step"
+    if probe.gpu_memory_bytes and gpu_gib:
+        # A baseline that is already past the margin must not rule out everything.
+        limit = max([(1 - margin) * gpu_gib * 2**30, *(b.gpu_memory_bytes or 0 for b in baselines)])
+        if probe.gpu_memory_bytes > limit:
+            peak = probe.gpu_memory_bytes / 2**30
+            return (
+                f"its peak of {peak:.1f} GiB leaves less than {margin:.0%} of the GPU's {gpu_gib:g} GiB free"
+            )
+    return None
+
+
+def resumed_sign(probe: Probe, readings: Readings, survey: Survey, first: Probe) -> str | None:
+    """What shows that a probe went on from where an earlier one stopped."""
+    step = readings.first_step()
+    if step is not None and survey.first_step is not None and step > survey.first_step + 1:
+        return f"its first step is {step}, and the first baseline's was {survey.first_step}"
+    if survey.checkpoint is None and (line := checkpoint_line(readings)):
+        return f"it printed {line!r}, which the first baseline did not"
+    before, now = _finite(first), _finite(replace(probe, losses=probe.losses[:3]))
+    if not probe.flags and len(before) >= 10 and now:
+        jitter = median(abs(a - b) for a, b in pairwise(before))
+        fall = fmean(before[:3]) - fmean(before[-3:])
+        if fall > max(8 * jitter, 0.05 * abs(before[0])) and fmean(before[:3]) - fmean(now) > 0.8 * fall:
+            return f"its loss starts at {now[0]:.4g}, and the first baseline's at {before[0]:.4g}"
+    return None
+
+
+def checkpoint_line(readings: Readings) -> str | None:
+    return next((end["resumed"] for end in readings.exits if end["resumed"]), None)
+
+
+def _finite(probe: Probe) -> list[float]:
+    return [loss for loss in probe.losses if loss is not None]
+
+
+def _distance(a: Sequence[float], b: Sequence[float], count: int) -> float:
+    gaps = [abs(x - y) for x, y in zip(a[:count], b[:count], strict=True)]
+    size = max(1, count // 4)
+    return max(fmean(gaps[start : start + size]) for start in range(count - size + 1))
+
+
+def _shown(value: str | None) -> str:
+    return "unset" if value is None else repr(value)
+
+
+def _same(read: str | None, wanted: str | None) -> bool:
+    if read is None or wanted is None:
+        return read == wanted
+    try:
+        return int(read, 0) == int(wanted, 0)
+    except ValueError:
+        return read.isdigit() or read.lower() == wanted.lower()  # NCCL prints some names as their number

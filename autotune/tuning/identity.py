@@ -1,0 +1,106 @@
+"""Whether a search is the one that a study began."""
+
+import hashlib
+import os
+import re
+import shlex
+import socket
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from autotune.files import MAX_BYTES
+from autotune.masking import mask_command
+from autotune.probe.machine import stack_differences
+from autotune.records.study import Request, Setup
+
+_MEASURING_OPTIONS = (
+    "model",
+    "trainer",
+    "objective",
+    "job_steps",
+    "caches",
+    "steps",
+    "step_regex",
+    "framework",
+    "facts",
+    "probe_args",
+    "allow_precision",
+    "nodes",
+)
+_WHERE = re.compile(
+    r"(?<!\S)(-w|-H|--(?:master[-_](?:addr|port)|main[-_]process[-_](?:ip|port)|rdzv[-_](?:id|endpoint)"
+    r"|nodelist|jobid|hosts?)|MASTER_(?:ADDR|PORT))[ =]\S+"
+)
+_SCRIPT_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml", ".json")
+
+
+def place() -> dict[str, str]:
+    found = {"host": socket.gethostname(), "job": os.environ.get("SLURM_JOB_ID")}
+    return {name: value for name, value in found.items() if value}
+
+
+def default_folder(request: Request) -> Path:
+    """The same search must find the same folder, on another node and under another job id too."""
+    if request.model:
+        model = Path(request.model)
+        name = model.resolve().parent.name if model.name == "config.json" else model.name
+    else:
+        scripts = [word for word in request.command if word.endswith((".py", ".sh")) and " " not in word]
+        text = _anywhere(mask_command(request.command), {v: "" for v in place().values() if len(v) > 3})
+        name = f"{Path((scripts or request.command)[0]).stem}-{_digest(os.fsencode(text))[:6]}"
+    suffix = "" if request.objective == "step-time" else f"-{request.objective}"
+    return Path("studies", re.sub(r"[^\w.-]", "_", name) + suffix)
+
+
+def digests(paths: Sequence[str], folder: str) -> dict[str, str]:
+    files = {path: Path(folder, path) for path in paths if os.path.isfile(os.path.join(folder, path))}
+    return {
+        path: _digest(file.read_bytes())
+        for path, file in files.items()
+        if file.stat().st_size <= MAX_BYTES and os.access(file, os.R_OK)
+    }
+
+
+def scripts_in(command: Sequence[str]) -> list[str]:
+    return [word for word in command if word.endswith(_SCRIPT_SUFFIXES)]
+
+
+def differences(old: Setup, new: Setup) -> Iterator[str]:
+    """Of the workload and the stack."""
+    before, now = old.request.command, new.request.command
+    moved = {old.place[name]: new.place[name] for name in old.place.keys() & new.place.keys()}
+    if _anywhere(now, {}) not in (_anywhere(before, {}), _anywhere(before, moved)):
+        yield f"the command was `{shlex.join(before)}` and is now `{shlex.join(now)}`"
+    for name in _MEASURING_OPTIONS:
+        if (was := getattr(old.request, name)) != (value := getattr(new.request, name)):
+            yield f"--{name.replace('_', '-')} was {_shown(was)} and is now {_shown(value)}"
+    model = new.request.model
+    if (
+        model
+        and model == old.request.model
+        and os.path.exists(model)
+        and old.workload.notes != new.workload.notes
+    ):
+        yield f"the model in {model} has changed"
+    yield from stack_differences(asdict(old.machine), asdict(new.machine))
+    if old.machine.device and new.machine.device and bool(old.machine.te) != bool(new.machine.te):
+        yield f"Transformer Engine was {'removed' if old.machine.te else 'installed'}"
+    for name in sorted(old.inherited.keys() | new.inherited.keys()):
+        if (was := old.inherited.get(name)) != (value := new.inherited.get(name)):
+            yield f"the inherited {name} was {_shown(was)} and is now {_shown(value)}"
+
+
+def _anywhere(command: Sequence[str], renamed: Mapping[str, str]) -> str:
+    text = _WHERE.sub(r"\1", " ".join(command))
+    for old, new in renamed.items():
+        text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(old)}(?![A-Za-z0-9])", new.replace("\\", r"\\"), text)
+    return text
+
+
+def _shown(value: object) -> str:
+    return "unset" if value in (None, (), {}) else repr(value)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

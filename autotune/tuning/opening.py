@@ -1,0 +1,126 @@
+"""From a request to a setup: checks the input before anything is launched."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from autotune.errors import InputError
+from autotune.executors.base import Executor
+from autotune.executors.local import LocalExecutor
+from autotune.flags.narrowing import Narrowed, narrow
+from autotune.flags.space import Space
+from autotune.masking import mask, mask_command
+from autotune.presets.reading import load_preset
+from autotune.probe.frameworks import prepare
+from autotune.probe.readers.reader import check_step_regex
+from autotune.probe.srun import is_srun
+from autotune.records.config import Config, Prior
+from autotune.records.stack import Stack
+from autotune.records.study import Request, Setup, Workload
+from autotune.trainer.planning import plan_workload
+from autotune.tuning import identity
+
+
+def check_request(request: Request, launching: bool = True) -> None:
+    """What can be refused without knowing the machine, and so before a cluster is started."""
+    if bool(request.model) == bool(request.command):
+        raise InputError("Give either --model NAME, or your own command after `--`.")
+    if request.trainer and not request.model:
+        raise InputError("--trainer sets options of the built-in trainer, so it needs --model.")
+    if request.job_steps and request.objective != "job-time":
+        raise InputError("--job-steps belongs with --objective job-time.")
+    if request.step_regex is not None:
+        check_step_regex(request.step_regex)
+    if request.command:
+        prepare(request.command, request.framework)
+        program = request.command[0]
+        if launching and not uses_ray(request) and "{" not in program and not shutil.which(program):
+            advice = " Set variables with `env` before it." if "=" in program else ""
+            raise InputError(f"Cannot run {program!r}: it is not on PATH, or is not executable.{advice}")
+
+
+def uses_ray(request: Request) -> bool:
+    spans_nodes = request.nodes > 1 and not is_srun(request.command)
+    return request.executor == "ray" or request.ray_address is not None or spans_nodes
+
+
+def open_executor(request: Request) -> Executor:
+    if not uses_ray(request):
+        return LocalExecutor(request)
+    try:
+        from autotune.executors.ray_cluster import RayExecutor
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"The Ray executor needs the package {error.name}, which is not installed."
+        ) from None
+    return RayExecutor(request)
+
+
+def workload_for(request: Request, machine: Stack) -> Workload:
+    if request.model:
+        workload = plan_workload(request.model, request.trainer, machine)
+    else:
+        workload = prepare(request.command, request.framework)
+    return replace(workload, step_regex=request.step_regex)
+
+
+def new_setup(
+    request: Request,
+    workload: Workload,
+    space: Space | None,
+    machine: Stack,
+    inherited: Mapping[str, str],
+    invocation: Sequence[str] = (),
+) -> Setup:
+    """The stored form, with secrets masked."""
+    cwd = os.getcwd()
+    return Setup(
+        replace(
+            request,
+            command=mask_command(request.command),
+            probe_args=mask_command(request.probe_args),
+            storage=request.storage and mask(request.storage),
+            ray_address=request.ray_address and mask(request.ray_address),
+        ),
+        replace(workload, command=mask_command(workload.command), notes=tuple(map(mask, workload.notes))),
+        space.stored() if space else {},
+        machine,
+        dict(inherited),
+        cwd,
+        mask_command(invocation),
+        identity.place(),
+        identity.digests([*request.spaces, *identity.scripts_in(request.command)], cwd),
+    )
+
+
+def warm_starts(sources: Sequence[str], space: Space) -> tuple[Prior, ...]:
+    priors = []
+    for source in sources:
+        settings = load_preset(source).settings
+        given = space.values_in(settings.env, settings.args)
+        config: Config = {name: value for name, value in given.items() if value is not None}
+        config |= dict.fromkeys(settings.unset)
+        config |= {f"python.{name}": str(value).lower() for name, value in settings.python.items()}
+        priors.append(Prior(f"warm start from {Path(source).name}", config))
+    return tuple(priors)
+
+
+def narrow_for(setup: Setup, space: Space) -> Narrowed:
+    request, survey = setup.request, setup.survey
+    stack = (
+        survey.stack if survey else replace(setup.machine, facts=setup.machine.facts | setup.workload.facts)
+    )
+    if stack.device is None and not request.spaces:  # better to guess than to search the whole catalogue
+        stack = replace(setup.machine, facts=stack.facts)
+    narrowed = narrow(
+        space,
+        replace(stack, facts=stack.facts | request.facts),
+        inherited=setup.inherited,
+        survey=survey,
+        command=setup.workload.command,
+        objective=request.objective,
+        allow_precision=request.allow_precision,
+    )
+    return replace(narrowed, domain=replace(narrowed.domain, priors=setup.priors + narrowed.domain.priors))

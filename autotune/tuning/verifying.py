@@ -1,0 +1,137 @@
+"""A preset against today's baseline: the confirmation alone."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from autotune.errors import InputError
+from autotune.flags import compound
+from autotune.flags.catalogue import catalogue
+from autotune.flags.narrowing import Narrowed, dead_reason, inert_reason
+from autotune.masking import MASK
+from autotune.probe.machine import stack_differences
+from autotune.records.config import Config, Dimension, Domain, Settings
+from autotune.records.preset import Preset
+from autotune.records.stack import Stack
+from autotune.records.study import Budget, Request, Setup
+from autotune.search.planner import Goal
+from autotune.study.store import Study
+from autotune.tuning import opening
+from autotune.tuning.answer import answer_of
+from autotune.tuning.bench import Bench, baseline_env
+from autotune.tuning.loop import Loop
+from autotune.tuning.progress import Progress
+
+DEFAULT_PROBES = 15
+_ARGUMENTS = "arguments"
+
+
+@dataclass(frozen=True)
+class Verification:
+    measured: Preset
+    """Its verdict and evidence are today's."""
+    dead: dict[str, str]
+    """Lines of the preset that do nothing now, each with its reason."""
+    changes: list[str]
+    """How the stack differs from the one that the preset was found on."""
+
+
+class _Lines:
+    """A preset's lines as flags. They come from its settings, since a person may have edited those."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.config: Config = dict.fromkeys(settings.unset) | settings.env
+        self.config |= {f"python.{name}": str(value).lower() for name, value in settings.python.items()}
+        if settings.args:
+            self.config[_ARGUMENTS] = " ".join(settings.args)
+        self.dead: dict[str, str] = {}
+
+    def watched(self) -> set[str]:
+        return {*self._settings.env, *self._settings.unset}
+
+    def settings(self, config: Config, baseline_env: Mapping[str, str]) -> Settings:
+        whole = self._settings
+        return Settings(
+            {name: value for name, value in whole.env.items() if name in config},
+            tuple(name for name in whole.unset if name in config),
+            whole.args if _ARGUMENTS in config else (),
+            {name: value for name, value in whole.python.items() if f"python.{name}" in config},
+        )
+
+    def values_in(self, env: Mapping[str, str], argv: Sequence[str] | None) -> dict[str, str | None]:
+        values = {name: env.get(name) for name in self.watched()}
+        if argv is not None and self._settings.args:
+            values[_ARGUMENTS] = self.config[_ARGUMENTS] if set(self._settings.args) <= set(argv) else None
+        return values
+
+    def loss_tolerance(self, config: Config) -> float:
+        space = catalogue()
+        given = space.values_in(self._settings.env, self._settings.args)
+        return space.loss_tolerance(
+            {name: value for name, value in given.items() if value is not None} | config
+        )
+
+    def collection(self, config: Config, domain: Domain) -> tuple[int, int] | None:
+        space = catalogue()
+        given = space.values_in({}, self._settings.args) if _ARGUMENTS in config else {}
+        known: Config = {
+            name: value for name, value in (given | config).items() if name in space.flags and value
+        }
+        return space.collection(known, Domain(()))
+
+    def narrow(self, setup: Setup) -> Narrowed:
+        """Dead lines stay in, since it is the preset as it stands that is on trial."""
+        env, stack = baseline_env(setup), setup.survey.stack if setup.survey else Stack()
+        dimensions = []
+        for name, value in self.config.items():
+            if name in self.watched() and env.get(name) == value:
+                self.dead[name] = "the baseline already has this"
+                continue
+            dimensions.append(Dimension(name, (env.get(name), value), env.get(name)))
+            options = compound.options_in({name: value or ""}, name) if name == compound.ALLOCATOR else {}
+            for line in [f"{name}.{key}" for key in options] or [name] * (value is not None):
+                if reason := dead_reason(line, stack) or inert_reason(line, stack):
+                    self.dead[line] = reason
+        return Narrowed(Domain(tuple(dimensions)), {}, [])
+
+
+def verify(preset: Preset, request: Request, folder: Path, progress: Progress) -> Verification:
+    lines = _Lines(preset.settings)
+    if not lines.config:
+        raise InputError("The preset changes nothing, so there is nothing to verify.")
+    request = _completed(request, preset)
+    opening.check_request(request)
+    with Study.acquire(folder) as study, contextlib.closing(opening.open_executor(request)) as executor:
+        if study.setup:
+            raise InputError(f"{folder} already holds a study. Give verify a new folder.")
+        machine, inherited = executor.describe(lines.watched())
+        workload = opening.workload_for(request, machine)
+        setup = opening.new_setup(request, workload, None, machine, inherited)
+        for note in setup.workload.notes:
+            progress.note(note)
+        goal = Goal(request.seed, request.min_gain, lines.config)
+        loop = Loop(study, setup, executor, Bench(lines, workload.command), lines.narrow, goal, progress)
+        loop.run()
+        study.save(replace(loop.setup, state="finished"))
+    measured = answer_of(loop, study.probes, lines).preset
+    stack = asdict(loop.setup.survey.stack) if loop.setup.survey else {}
+    return Verification(measured, lines.dead | loop.setup.dropped, stack_differences(preset.stack, stack))
+
+
+def _completed(request: Request, preset: Preset) -> Request:
+    """What the options leave open is taken from the preset."""
+    stored = preset.workload
+    if not request.model and not request.command:
+        if not (model := stored.get("model")):
+            # A preset is often someone else's file, so the command in it is shown and never run.
+            command = " ".join(map(str, stored.get("command", ())))
+            found = f" It was found with: {command}" if command and MASK not in command else ""
+            raise InputError(f"Say what to time: --model NAME, or your command after `--`.{found}")
+        request = replace(request, model=str(model))
+    if request.model and request.model == stored.get("model") and not request.trainer:
+        request = replace(request, trainer={k: str(v) for k, v in stored.get("trainer", {}).items()})
+    if request.command and request.step_regex is None:
+        request = replace(request, step_regex=stored.get("step_regex"))
+    return replace(request, budget=Budget(DEFAULT_PROBES)) if request.budget == Budget() else request
