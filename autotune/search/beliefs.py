@@ -62,7 +62,12 @@ class Beliefs:
         count = len(history.costs)
         seen = count if self._thorough else process.fitted_part(count)
         draws = process.draw(data(seen, _MOST_FITTED), self._thorough)
-        return process.Process(self.grid, data(count, _MOST_KEPT), *draws, history.pending)
+        return process.Process(
+            self.grid,
+            data(count, _MOST_KEPT),
+            *draws,
+            np.concatenate([history.pending, history.judged[history.failed][-40:]]),
+        )
 
     @cached_property
     def _failure(self) -> process.Process | None:
@@ -99,6 +104,22 @@ class Beliefs:
         level = self.cost.mean(reference[None]).mean(axis=0)
         low, at, high = (self.warp.undo(level + middle + step * spread) for step in (-1, 0, 1))
         return at - self.warp.undo(level), (high - low) / 2
+
+    @cached_property
+    def best_gain(self) -> float:
+        """The log cost that the leader saves."""
+        means = self.cost.mean(np.concatenate([self.grid.baseline[None], self.ranked[:1]]))
+        costs = self.warp.undo(means.mean(axis=0))
+        return float(costs[0] - costs[-1])
+
+    @cached_property
+    def scatter(self) -> float:
+        """The deviation of log cost that the model cannot explain."""
+        return float(np.sqrt(self.cost.scales[:, 2].mean())) * self.warp.slope
+
+    @cached_property
+    def ran(self) -> frozenset[bytes]:
+        return frozenset(row.tobytes() for row in self.history.rows)
 
     @cached_property
     def ranked(self) -> Rows:

@@ -10,7 +10,7 @@ from autotune.search.grid import Floats, Rows
 
 _OPENING = 6
 """Costs to gather from bundles before the model chooses."""
-_BOLDNESS = 1.5
+_BOLDNESS = 2.5
 _CAUTION = 2.0
 _CLIMBS = 3
 _STARTS = 2

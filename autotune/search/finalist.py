@@ -7,23 +7,29 @@ import numpy as np
 from autotune.records.config import Config
 from autotune.records.preset import Effect, Ratio
 from autotune.search.beliefs import Beliefs
-from autotune.search.grid import Floats, Rows
+from autotune.search.grid import Floats, Mask, Rows
 
-_SURE = 0.5
-"""A flag stays if its worth exceeds the charge by this many deviations."""
-_SAFE = 0.9
-_SHARE = 0.01
+_SAFE = 0.97
+"""The chance of running that a configuration needs to go to the confirmation without having run."""
+_SHARE = 0.015
+"""A flag earns its place by giving this much of the gain..."""
+_NOISE_SHARE = 0.08
+"""...and this much of the noise, or else by a gain that is small but beyond doubt."""
 
 
 def winner(beliefs: Beliefs, min_gain: float) -> Rows | None:
     """The best configuration that has run, less the flags that do not earn their place."""
-    if not len(beliefs.history.costs):
+    if not len(beliefs.history.costs) or not len(beliefs.ranked):
         return None
-    rows = beliefs.grid.stack(simplify(beliefs, row, min_gain, _SAFE) for row in beliefs.ranked[:3])
-    row = rows[_score(beliefs, rows, min_gain).argmin()]
+    leaders = beliefs.ranked[np.argsort(_score(beliefs, beliefs.ranked, min_gain))[:3]]
+    rows = beliefs.grid.stack(simplify(beliefs, row, min_gain, _SAFE) for row in leaders)
+    row: Rows = rows[_score(beliefs, rows, min_gain).argmin()]
     gain, doubt = beliefs.excess(beliefs.grid.baseline[None], row)
-    worthwhile = gain[0] >= math.log1p(min_gain) / 2 and gain[0] > doubt[0]
+    worthwhile = gain[0] >= math.log1p(min_gain) / 2 and gain[0] > _PROMISING * doubt[0]
     return row if worthwhile and beliefs.grid.changes(row) else None
+
+
+_PROMISING = 0.7
 
 
 def favourite(beliefs: Beliefs, min_gain: float, rng: np.random.Generator) -> Rows:
@@ -32,7 +38,7 @@ def favourite(beliefs: Beliefs, min_gain: float, rng: np.random.Generator) -> Ro
     row = beliefs.ranked[0]
     for _ in range(4):
         rows = np.concatenate([row[None], grid.neighbours(row[None], rng)[0]])
-        scores = np.where(beliefs.runs(rows) > 0.7, _score(beliefs, rows, min_gain), np.inf)
+        scores = np.where(_safe(beliefs, rows, 0.7), _score(beliefs, rows, min_gain), np.inf)
         better = (rows[i] for i in np.argsort(scores) if scores[i] < scores[0])
         step = next((other for other in better if _open(beliefs, other)), None)
         if step is None:
@@ -44,13 +50,12 @@ def favourite(beliefs: Beliefs, min_gain: float, rng: np.random.Generator) -> Ro
 def simplify(beliefs: Beliefs, row: Rows, min_gain: float, safety: float) -> Rows:
     """Resets flags one at a time, so that of two that stand in for each other, one stays."""
     charge = _charge(beliefs, min_gain)
-    ran = {other.tobytes() for other in beliefs.history.rows}
     while beliefs.grid.changes(row):
         _, rows = beliefs.grid.resets(row)
         worth, doubt = beliefs.excess(rows, row)
-        safe = (beliefs.runs(rows) >= safety) | [other.tobytes() in ran for other in rows]
-        idle = (rows[i] for i in np.argsort(worth) if safe[i] and worth[i] - _SURE * doubt[i] < charge)
-        smaller = next((other for other in idle if _open(beliefs, other)), None)
+        earned = (worth >= charge) | (worth > np.maximum(2 * doubt, math.log1p(min_gain) / 2))
+        droppable = ~earned & _safe(beliefs, rows, safety)
+        smaller = next((rows[i] for i in np.argsort(worth) if droppable[i] and _open(beliefs, rows[i])), None)
         if smaller is None:
             break
         row = smaller
@@ -62,7 +67,6 @@ def effects(beliefs: Beliefs, row: Rows) -> tuple[Effect, ...]:
     grid = beliefs.grid
     columns, rows = grid.resets(row)
     worth, doubt = beliefs.excess(rows, row)
-    ran = {other.tobytes() for other in beliefs.history.rows}
     return tuple(
         Effect(
             grid.dimensions[columns[i]].name,
@@ -70,7 +74,7 @@ def effects(beliefs: Beliefs, row: Rows) -> tuple[Effect, ...]:
                 math.exp(worth[i]),
                 (math.exp(worth[i] - 1.96 * doubt[i]), math.exp(worth[i] + 1.96 * doubt[i])),
             ),
-            measured=rows[i].tobytes() in ran and row.tobytes() in ran,
+            measured=rows[i].tobytes() in beliefs.ran and row.tobytes() in beliefs.ran,
             alternatives=_alternatives(beliefs, row, rows[i], worth[i]) if worth[i] > 2 * doubt[i] else {},
         )
         for i in np.argsort(-worth)
@@ -96,8 +100,11 @@ def _alternatives(beliefs: Beliefs, row: Rows, without: Rows, worth: float) -> C
 
 def _charge(beliefs: Beliefs, min_gain: float) -> float:
     """The log cost that a flag must save to be worth a line of the preset."""
-    gain = -float(beliefs.warp.undo(beliefs.cost.mean(beliefs.ranked[:1]).mean(axis=0))[0])
-    return max(min(_SHARE * gain, math.log1p(min_gain)), math.log1p(min_gain) / 10, 1e-5)
+    return max(_SHARE * beliefs.best_gain, _NOISE_SHARE * beliefs.scatter, math.log1p(min_gain) / 10, 1e-5)
+
+
+def _safe(beliefs: Beliefs, rows: Rows, chance: float) -> Mask:
+    return (beliefs.runs(rows) >= chance) | np.array([row.tobytes() in beliefs.ran for row in rows])
 
 
 def _score(beliefs: Beliefs, rows: Rows, min_gain: float) -> Floats:

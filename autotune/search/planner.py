@@ -194,9 +194,9 @@ def _reserve(beliefs: Beliefs, goal: Goal, probes: Sequence[Probe], total: int, 
     pairs = min(max(total // 25, confirm.LEAST_PAIRS), confirm.USUAL_PAIRS)
     known = beliefs.history
     if known.noise and len(known.costs) > 5:
-        gain = -float(beliefs.warp.undo(beliefs.cost.mean(beliefs.ranked[:1]).mean(axis=0))[0])
+        gain = beliefs.best_gain
         if gain >= math.log1p(goal.min_gain):
-            most = confirm.MOST_PAIRS if round else min(_most_pairs(total), 2 * pairs)
+            most = confirm.MOST_PAIRS if round else min(_most_pairs(total), pairs + total // 30)
             pairs = max(pairs, confirm.pairs_needed(gain, known.noise, 4, most))
     return 2 * pairs + (total >= 16)
 

@@ -17,7 +17,7 @@ _WEIGHT = (math.log(0.15), 1.1)
 """Mean and deviation of the log weight of a flag that matters."""
 _MATTERS = (2.0, 4.0)
 """The beta prior on the share of flags that matter."""
-_SCALES = np.log([0.7, 0.3, 0.1, 0.003])
+_SCALES = np.log([1.2, 0.15, 0.06, 0.003])
 """Prior medians of the variances: interactions, main effects, noise and drift."""
 _SCALE_SPREADS = np.array([1.0, 1.2, 1.8, 2.0])
 _LEAST_NOISE = 1e-4
