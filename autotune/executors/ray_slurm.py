@@ -98,7 +98,6 @@ class Task:
             node_name=self._name,
             num_cpus=len(os.sched_getaffinity(0)),
             object_store_memory=OBJECT_STORE_BYTES,
-            include_log_monitor=False,
             min_worker_port=0,
             max_worker_port=0,
             **place,

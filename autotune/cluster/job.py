@@ -1,0 +1,90 @@
+"""The search that a batch script or a RayJob runs, and its words as shell text without secrets."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from autotune.errors import InputError
+from autotune.masking import MASK, mask_command
+from autotune.records.study import Request
+
+_SLURM_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
+_OUR_TIME = re.compile(r"(?:(\d+(?:\.\d+)?)d)?(?:(\d+(?:\.\d+)?)h)?(?:(\d+(?:\.\d+)?)m(?:in)?)?(?:(\d+)s)?")
+
+
+@dataclass(frozen=True)
+class Search:
+    arguments: tuple[str, ...]
+    """As they follow `autotune search`."""
+    request: Request
+    executor: str | None
+    """None if the arguments leave it open."""
+    study: str | None
+
+
+@dataclass(frozen=True)
+class Allocation:
+    name: str
+    nodes: int
+    gpus_per_node: int | None
+    time_s: int | None
+
+
+@dataclass(frozen=True)
+class Script:
+    text: str
+    secrets: dict[str, str]
+    """The variables that `text` reads in place of secrets, with their values."""
+
+
+def allocate(search: Search, name: str, nodes: int | None, gpus: int | None, time: str | None) -> Allocation:
+    """What is not given is what one probe needs."""
+    probe = search.request
+    if nodes is not None and nodes < probe.nodes:
+        raise InputError(f"One probe takes {probe.nodes} nodes, but the job's --nodes is {nodes}.")
+    if gpus is not None and gpus < (probe.gpus_per_node or 0):
+        raise InputError(
+            f"One probe takes {probe.gpus_per_node} GPUs a node, but the job's --gpus-per-node is {gpus}."
+        )
+    gpus = probe.gpus_per_node if gpus is None else gpus
+    return Allocation(name, nodes or probe.nodes, gpus, None if time is None else seconds(time))
+
+
+def seconds(time: str) -> int:
+    """A time limit in any of Slurm's forms, or as `90m` or `1h30m`."""
+    if match := _SLURM_TIME.fullmatch(time.strip()):
+        days, *parts = match.groups()
+        units = (3600, 60, 1) if days or parts[2] else (60, 1, 0)
+        total = int(days or 0) * 86400 + sum(int(n or 0) * unit for n, unit in zip(parts, units, strict=True))
+    elif match := _OUR_TIME.fullmatch(time.replace(" ", "").lower()):
+        amounts = zip(match.groups(), (86400, 3600, 60, 1), strict=True)
+        total = round(sum(float(amount or 0) * unit for amount, unit in amounts))
+    if not match or not total:
+        raise InputError(f"--time {time} is not a time limit such as 4h, 90m or 04:00:00.")
+    return total
+
+
+def shell_words(words: Sequence[str], environment: Mapping[str, str]) -> Script:
+    """`words` quoted for bash. A secret becomes a variable: the user's own, where one has that value."""
+    secrets: dict[str, str] = {}
+
+    def variable(secret: str) -> str:
+        known = sorted(name for name, value in {**environment, **secrets}.items() if value == secret)
+        names = (name for name in known if re.fullmatch(r"[A-Z][A-Z0-9_]*", name))
+        name = next(names, f"AUTOTUNE_SECRET_{len(secrets) + 1}")
+        secrets[name] = secret
+        return f'"${{{name}}}"'
+
+    quoted = []
+    for word, masked in zip(words, mask_command(words), strict=True):
+        plain = masked.split(MASK)
+        match = re.fullmatch("(.*)".join(map(re.escape, plain)), word, re.DOTALL)
+        if word == masked or not match:
+            quoted.append(shlex.quote(word))
+            continue
+        pieces = [shlex.quote(text) if text else "" for text in plain]
+        hidden = [variable(secret) for secret in match.groups()]
+        quoted.append("".join(piece + secret for piece, secret in zip(pieces, [*hidden, ""], strict=True)))
+    checks = "".join(f': "${{{name}:?must hold a secret that this file leaves out}}"\n' for name in secrets)
+    return Script(f"{checks}search=({' '.join(quoted)})\n", secrets)
