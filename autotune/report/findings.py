@@ -62,7 +62,8 @@ class Comparison(NamedTuple):
     name: str
     baseline: str
     candidate: str
-    change: Ratio | None
+    gain: str
+    interval: str
 
 
 @dataclass(frozen=True)
@@ -99,14 +100,14 @@ class Findings:
         kind, evidence = self.preset.verdict, self.evidence
         gain = interval = ""
         if evidence.speedup:
-            gain = f"{self._gain(evidence.speedup):.1%} {_GAINS.get(self.objective, 'less memory')}"
-            ends = " to ".join(words.percent(self._gain(end)) for end in evidence.interval or ())
-            interval = f"95% interval {ends}" if ends else "no interval"
-            interval += f", from {words.plural(evidence.pairs, 'pair')} of fresh launches" * bool(
-                evidence.pairs
-            )
-            if kind != "improved":
-                interval = f"Best candidate's gain {words.percent(self._gain(evidence.speedup))}, {interval}"
+            share = words.gain(evidence.speedup, self.objective)
+            gain = f"{share:.1%} {_GAINS.get(self.objective, 'less memory')}"
+            estimate, ends = words.gains(Ratio(evidence.speedup, evidence.interval), self.objective)
+            subject = "Gain" if kind == "improved" else "Best candidate:"
+            interval = f"{subject} {estimate} ({evidence.speedup:.3f}\N{MULTIPLICATION SIGN}), "
+            interval += f"95% interval {ends}" if evidence.interval else ends
+            if evidence.pairs:
+                interval += f", from {words.plural(evidence.pairs, 'pair')} of fresh launches"
         headlines = {"improved": gain or "Improved", "no_gain": "Keep your defaults"}
         return Verdict(kind, headlines.get(kind, "A gain is not confirmed"), interval, evidence.summary)
 
@@ -189,8 +190,12 @@ class Findings:
             values = [[value for probe in side if (value := read(probe)) is not None] for side in sides]
             if any(values):
                 baseline, candidate = (show(statistics.fmean(side)) if side else "" for side in values)
-                change = words.inverse(ratios[objective]) if objective in ratios and all(values) else None
-                rows.append(Comparison(name, baseline, candidate, change))
+                gain = (
+                    words.gains(ratios[objective], objective)
+                    if objective in ratios and all(values)
+                    else ("", "")
+                )
+                rows.append(Comparison(name, baseline, candidate, *gain))
         return rows
 
     def failures(self) -> list[FailureRow]:
@@ -252,9 +257,6 @@ class Findings:
 
     def launched(self) -> str:
         return shlex.join(mask_command(self.setup.workload.command))
-
-    def _gain(self, speedup: float) -> float:
-        return 1 - 1 / speedup if self.objective == "memory" and speedup > 0 else speedup - 1
 
 
 def _or_none(show: Callable[[float], str]) -> Callable[[float], str]:

@@ -21,13 +21,11 @@ def render_markdown(setup: Setup, probes: Sequence[Probe], preset: Preset | None
     flags = [(_code(row.setting), *_effect(row)) for row in findings.flags()]
     blocks.append(_table(("Flag", f"{findings.measure.capitalize()} without it", "95% interval"), flags))
     compared = [
-        (row.name, row.baseline, row.candidate, "")
-        if row.change is None
-        else (*row[:3], f"{words.percent(row.change.estimate - 1)} ({words.span(row.change)})")
+        row
         for row in reversed(findings.comparisons())
-        if row.candidate and (row.change or row.baseline != row.candidate)
+        if row.candidate and (row.gain or row.baseline != row.candidate)
     ]
-    blocks.append(_table(("", "Baseline", name, "Change (95% interval)"), compared))
+    blocks.append(_table(("", "Baseline", name, "Gain", "95% interval"), compared))
 
     facts = {
         "Search": [f"{label} {value}" for label, value in findings.figures()],

@@ -48,9 +48,15 @@ def span(ratio: Ratio) -> str:
     return " to ".join(percent(end - 1) for end in ratio.interval) if ratio.interval else "no interval"
 
 
-def inverse(ratio: Ratio) -> Ratio:
-    ends = ratio.interval
-    return Ratio(1 / ratio.estimate, (1 / ends[1], 1 / ends[0]) if ends and min(ends) > 0 else None)
+def gain(speedup: float, objective: str) -> float:
+    """How much faster, or how much less memory, given the baseline's cost over the other's."""
+    return 1 - 1 / speedup if objective == "memory" and speedup > 0 else speedup - 1
+
+
+def gains(speedup: Ratio, objective: str) -> tuple[str, str]:
+    """A gain and its interval."""
+    ends = " to ".join(percent(gain(end, objective)) for end in speedup.interval or ())
+    return percent(gain(speedup.estimate, objective)), ends or "no interval"
 
 
 def setting(flag: str, value: str | None) -> str:
