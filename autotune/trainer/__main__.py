@@ -4,12 +4,15 @@ import argparse
 import os
 import sys
 from itertools import islice
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import HashStore
 
 from autotune.errors import AutotuneError, InputError
-from autotune.trainer.recipe import FIELDS, Recipe, argument_name, describe, parse_field
+from autotune.trainer.overlap import parse_overlap
+from autotune.trainer.recipe import FIELDS, Recipe, argument_name, describe, parse_count, parse_field
 from autotune.trainer.shapes import find_model, parse_shape
 from autotune.trainer.training import Job, build, make_mesh, materialize, train
 
@@ -19,7 +22,11 @@ def parse_arguments(words: list[str]) -> tuple[Job, int | None]:
     parser.add_argument("--model", help="a name, or the path of a Hugging Face config.json")
     parser.add_argument("--shape", default="", help="sizes that replace the model's: layers=2,hidden=128")
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda where there is one")
-    parser.add_argument("--steps", type=int, help="stop after so many and print their losses")
+    parser.add_argument("--steps", help="stop after so many and print their losses; default: never")
+    parser.add_argument("--checkpoint", type=Path, help="a folder of safetensors files to start from")
+    parser.add_argument(
+        "--overlap", action="append", default=[], metavar="GEMM.SETTING=VALUE", help="for --tp-overlap"
+    )
     for name in FIELDS:
         parser.add_argument(argument_name(name), metavar="VALUE", help=describe(name))
     given = parser.parse_args(words)
@@ -29,7 +36,10 @@ def parse_arguments(words: list[str]) -> tuple[Job, int | None]:
     recipe = Recipe(**{name: parse_field(name, text) for name, text in texts.items() if text is not None})
     if conflict := recipe.conflict(shape, int(os.environ.get("WORLD_SIZE", "1"))):
         raise InputError(conflict)
-    return Job(shape, recipe, _device(given.device)), given.steps
+    if (overlap := parse_overlap(given.overlap)) and not recipe.tp_overlap:
+        raise InputError("--overlap needs --tp-overlap true.")
+    steps = None if given.steps is None else parse_count("--steps", given.steps, 1)
+    return Job(shape, recipe, _device(given.device), given.checkpoint, overlap), steps
 
 
 def _device(kind: str | None) -> torch.device:
@@ -50,7 +60,7 @@ def join_ranks(device: torch.device) -> None:
     if "RANK" in os.environ:
         dist.init_process_group(backend)
     else:
-        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+        dist.init_process_group(backend, store=HashStore(), rank=0, world_size=1)
 
 
 def main() -> None:

@@ -1,10 +1,10 @@
 """Fitting a model to the hardware: the layout on GPUs, and the scaled-down proxy on CPU."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
-
-from packaging.version import Version
 
 from autotune.errors import InputError
 from autotune.records.stack import Stack
@@ -17,9 +17,10 @@ _LORA_RANK = 16
 _LONGEST_SEQ = 8192
 _ASSUMED_GPU_GIB = 40.0
 _CPU_CHECKPOINT_PARAMETERS = 150_000_000
-_TE_OFF = {"te": False, "fp8": "none", "fp8_attention": False, "tp_overlap": False}
+_TE_OFF: dict[str, Any] = {"te": False, "fp8": "none", "fp8_attention": False, "tp_overlap": False}
+_OLDEST_TE = "2.0"
 _FP8_CAPABILITY = {"delayed": "8.9", "current": "8.9", "blockwise": "9.0", "mxfp8": "10.0"}
-_FP8_TE_VERSION = {"delayed": "2.0", "current": "2.2", "blockwise": "2.3", "mxfp8": "2.0"}
+_FP8_TE_VERSION = {"current": "2.2", "blockwise": "2.3"}
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ def cpu_layout(shape: Shape, wishes: Wishes, stack: Stack) -> Layout:
     """A model whose step takes some tens of milliseconds, on as few ranks as show the layout."""
     _require_te(wishes, "it needs a CUDA GPU and there is none")
     chosen, nodes, notes = wishes.recipe | _TE_OFF, stack.nodes or 1, []
+    if chosen.get("attention") == "fused":
+        raise InputError("attention=fused is cuDNN's, and needs a GPU.")
     if (tp := chosen.get("tp", 1)) > 2:
         notes.append(f"Tensor parallelism is scaled down from {tp} ranks to 2.")
         tp = chosen["tp"] = 2
@@ -107,6 +110,8 @@ def gpu_layout(shape: Shape, wishes: Wishes, stack: Stack) -> Layout:
     """The first layout that holds every layer; failing that, the one that holds the most."""
     if stack.te is None:
         _require_te(wishes, "it is not installed")
+    elif _older(stack.te, _OLDEST_TE):
+        _require_te(wishes, f"{stack.te} is older than {_OLDEST_TE}")
     memory_gib = stack.gpu_memory_gib or _ASSUMED_GPU_GIB
     room = usable_bytes(memory_gib)
     asked = replace(shape, layers=wishes.layers or shape.layers)
@@ -141,12 +146,14 @@ def _candidates(shape: Shape, wishes: Wishes, stack: Stack) -> Iterator[Layout]:
     nodes, gpus, chosen = stack.nodes or 1, stack.gpus_per_node or 1, wishes.recipe
     sizes = [chosen["tp"]] if "tp" in chosen else [tp for tp in (1, 2, 4, 8) if gpus % tp == 0]
     for lora in [chosen["lora"]] if "lora" in chosen else [0, _LORA_RANK]:
-        for tp in sizes:
+        # Frozen weights are better copied than gathered in every step, if they fit.
+        for tp, copied in product(sizes, (True, False) if lora else (False,)):
+            sharded = chosen.get("reshard") is False or (nodes * gpus > tp and not copied)
             defaults = {
                 "seq": min(shape.context, shape.window or _LONGEST_SEQ, _LONGEST_SEQ),
                 "tp": tp,
                 "sequence_parallel": tp > 1,
-                "data_parallel": "fsdp" if nodes * gpus > tp or chosen.get("reshard") is False else "ddp",
+                "data_parallel": "fsdp" if sharded else "ddp",
                 "recompute": True,
                 "bf16": True,
                 "lora": lora,
@@ -167,7 +174,8 @@ def _with_te(chosen: dict[str, Any], stack: Stack) -> dict[str, Any]:
     """Settles the options of Transformer Engine that are `AUTO`."""
     options = _TE_OFF | {"te": AUTO} | chosen
     if options["te"] == AUTO:
-        options["te"] = stack.te is not None and not chosen.get("compile") and chosen["bf16"]
+        usable = stack.te is not None and not _older(stack.te, _OLDEST_TE)
+        options["te"] = usable and chosen["bf16"] and not chosen.get("compile")
     if options["fp8"] == AUTO:
         possible = [name for name in ("mxfp8", "delayed") if options["te"] and not _fp8_obstacle(name, stack)]
         options["fp8"] = possible[0] if possible else "none"
@@ -185,13 +193,19 @@ def _fp8_obstacle(name: str, stack: Stack) -> str | None:
         return (
             f"fp8={name} needs compute capability {_FP8_CAPABILITY[name]}; the GPUs have {stack.capability}."
         )
-    if _older(stack.te, _FP8_TE_VERSION[name]):
+    if name == "mxfp8" and stack.capability and not _older(stack.capability, "12.0"):
+        return f"Transformer Engine has no MXFP8 training for compute capability {stack.capability}."
+    if name == "blockwise" and _older(stack.cuda, "12.9"):
+        return f"fp8=blockwise needs CUDA 12.9; this is {stack.cuda}."
+    if name in _FP8_TE_VERSION and _older(stack.te, _FP8_TE_VERSION[name]):
         return f"fp8={name} needs Transformer Engine {_FP8_TE_VERSION[name]}; this is {stack.te}."
     return None
 
 
 def _older(version: str | None, than: str) -> bool:
-    return version is not None and Version(version).release < Version(than).release
+    """By major and minor number, so that a container's 2.8.0+a1b2c3 counts as 2.8."""
+    have, want = ([int(part) for part in re.findall(r"\d+", f"{text}.0")[:2]] for text in (version, than))
+    return version is not None and have < want
 
 
 def _require_te(wishes: Wishes, obstacle: str) -> None:

@@ -43,7 +43,7 @@ class Recipe:
     @property
     def length_unit(self) -> int:
         """Every sequence length is a multiple of this. FP8 GEMMs work on whole blocks of tokens."""
-        block = {"none": 1, "blockwise": 128}.get(self.fp8, 32)
+        block = {"none": 1, "blockwise": 128, "mxfp8": 128}.get(self.fp8, 16)
         return block * (self.tp if self.sequence_parallel else 1)
 
     def arguments(self) -> list[str]:
@@ -65,10 +65,8 @@ class Recipe:
             (self.te and self.compile, "torch.compile cannot trace Transformer Engine layers: choose one."),
             (self.te and not self.bf16, "Transformer Engine layers need bf16=true."),
             (needs_te and not self.te, "fp8 and tp_overlap need Transformer Engine layers (te=true)."),
-            (
-                self.fp8_attention and self.fp8 not in ("delayed", "current"),
-                "fp8_attention needs fp8=delayed or fp8=current.",
-            ),
+            (self.fp8_attention and self.fp8 != "delayed", "fp8_attention needs fp8=delayed."),
+            (self.tp_overlap and self.fp8 == "blockwise", "tp_overlap has no buffers for fp8=blockwise."),
             (self.tp_overlap and not self.sequence_parallel, "tp_overlap needs tp and sequence_parallel."),
             (self.tp_overlap and self.vary_lengths, "tp_overlap has buffers of one size: drop vary_lengths."),
             (

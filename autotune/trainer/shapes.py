@@ -1,6 +1,7 @@
 """The shapes of the models, by name or from a Hugging Face config.json."""
 
 import json
+import os
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -109,7 +110,7 @@ class Model:
 def find_model(model: str) -> Model:
     if (name := model.strip().lower()) in MODELS:
         return Model(name, MODELS[name])
-    path = Path(model).expanduser()
+    path = Path(os.path.expanduser(model))
     try:
         path = path / "config.json" if path.is_dir() else path
         found = path.exists()

@@ -47,8 +47,8 @@ class TensorParallel:
                 gradient.copy_(total.view_as(gradient))
 
     def _exchange(self, x: Tensor, forward: _Collective, backward: _Collective) -> Tensor:
-        result: Tensor = x if self.size == 1 else _Exchange.apply(x, self.group, forward, backward)
-        return result
+        apply: Callable[..., Tensor] = _Exchange.apply
+        return x if self.size == 1 else apply(x, self.group, forward, backward)
 
 
 class _Exchange(torch.autograd.Function):

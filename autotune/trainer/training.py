@@ -1,6 +1,7 @@
 """Building the sharded model and training it. One path serves CUDA with NCCL and CPU with gloo."""
 
 import gc
+import importlib.util
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,8 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
+from autotune.errors import InputError
+from autotune.trainer.checkpoint import load
 from autotune.trainer.layers import Kit
 from autotune.trainer.model import Transformer
+from autotune.trainer.overlap import Overlap
 from autotune.trainer.recipe import Recipe
 from autotune.trainer.shapes import Shape
 from autotune.trainer.tensor_parallel import TensorParallel
@@ -27,8 +31,7 @@ class Job:
     recipe: Recipe
     device: torch.device
     checkpoint: Path | None = None
-    overlap: dict[str, dict[str, str | int | bool]] = field(default_factory=dict)
-    """Transformer Engine's overlap settings, by GEMM."""
+    overlap: Overlap = field(default_factory=dict)
 
 
 def make_mesh(job: Job) -> DeviceMesh:
@@ -40,7 +43,7 @@ def build(job: Job, mesh: DeviceMesh) -> Transformer:
     """The model on the meta device, already sharded."""
     recipe = job.recipe
     tp = TensorParallel(mesh.get_group("tp"), recipe.tp, mesh.get_local_rank("tp"), recipe.sequence_parallel)
-    model = Transformer(Kit(job.shape, recipe, tp))
+    model = Transformer(_kit(job, tp))
     if recipe.compile:
         _collect_after_compile(recipe.gc_after_compile)
         for layer in model.layers:
@@ -63,9 +66,14 @@ def materialize(model: Transformer, job: Job) -> None:
         free = torch.cuda.mem_get_info(job.device)[0] - _ALLOCATOR_HEADROOM
         torch.empty(max(0, int(min(wanted, free))), dtype=torch.uint8, device=job.device)
     model.to_empty(device=job.device)
+    stored = []
     for share in shares(model):
-        if share.target.numel():
+        if job.checkpoint and ".lora_" not in share.source.name:
+            stored.append(share)
+        elif share.target.numel():
             share.fill(share.source.seeded(job.device, model.kit.compute_dtype))
+    if job.checkpoint:
+        load(stored, job.checkpoint, job.recipe.gc_between_shards)
 
 
 def train(model: Transformer, job: Job, mesh: DeviceMesh) -> Iterator[Tensor]:
@@ -107,13 +115,28 @@ def batches(job: Job, replicas: int, replica: int) -> Iterator[Tensor]:
             length = lengths.randint((units + 1) // 2, units) * recipe.length_unit
 
 
+def _kit(job: Job, tp: TensorParallel) -> Kit:
+    if not job.recipe.te:
+        return Kit(job.shape, job.recipe, tp)
+    if not importlib.util.find_spec("transformer_engine"):
+        raise InputError(
+            "Transformer Engine is not installed. Install transformer-engine[pytorch], or use te=false."
+        )
+    from autotune.trainer.te_layers import TeKit
+
+    return TeKit(job.shape, job.recipe, tp, job.overlap)
+
+
 def _collect_after_compile(generation: str) -> None:
     """torch offers generation 1 or nothing, so a callback takes the place of its own collection."""
     if generation == "torch":
         return
-    import torch._dynamo
+    from torch._dynamo import callback, config
 
-    if hasattr(torch._dynamo.config, "run_gc_after_compile"):
-        torch._dynamo.config.run_gc_after_compile = False
+    def collect(*_: object) -> None:
+        gc.collect(int(generation))
+
+    if hasattr(config, "run_gc_after_compile"):  # from torch 2.7
+        config.run_gc_after_compile = False
     if generation != "off":
-        torch._dynamo.on_compile_end(lambda *_: gc.collect(int(generation)))
+        callback.on_compile_end(collect)
