@@ -2,11 +2,12 @@
 
 import importlib
 import importlib.util
+import signal
 import sys
 
 import typer
 
-from autotune.errors import AutotuneError
+from autotune.errors import AutotuneError, Interrupted
 from autotune.masking import mask
 
 _COMMANDS = (
@@ -47,7 +48,13 @@ def _root() -> None:
     pass
 
 
+def _stop(number: int, _: object) -> None:
+    raise Interrupted(f"Stopped by {signal.Signals(number).name}.", number)
+
+
 def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):  # unwinds, so that clean-ups run
+        signal.signal(number, _stop)
     try:
         app(prog_name="autotune")
     except AutotuneError as error:

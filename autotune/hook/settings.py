@@ -58,9 +58,9 @@ class Steps:
         backward.__wrapped__ = original  # type: ignore[attr-defined]
         torch.autograd.backward = untraced(backward)
         optimizers = sys.modules["torch.optim.optimizer"]
-        optimizers.register_optimizer_step_post_hook(untraced(self._after_optimizer))
+        optimizers.register_optimizer_step_post_hook(untraced(lambda fired, *_: self._after_optimizer(fired)))
 
-    def _after_optimizer(self, optimizer: Any, *_: Any) -> None:
+    def _after_optimizer(self, optimizer: Any) -> None:
         # A step is over when an optimizer fires again. Chained and nested optimizers are other objects,
         # and one that fires once per parameter group does so with no backward pass in between.
         previous = self._fired.get(id(optimizer))

@@ -95,6 +95,8 @@ def _torch_facts(torch: Any) -> Iterator[tuple[str, Any]]:
     yield "uses_te", "transformer_engine.pytorch" in sys.modules
     dynamo = sys.modules.get("torch._dynamo.utils")
     yield "compile", bool(dynamo and dynamo.counters.get("stats", {}).get("unique_graphs"))
+    if on_gpu:
+        yield "pinned_memory", bool(torch.cuda.host_memory_stats().get("allocated_bytes.peak"))
 
 
 def _sharding_facts(optimizer: Any) -> Iterator[tuple[str, Any]]:
@@ -123,6 +125,7 @@ def _megatron_facts() -> Iterator[tuple[str, Any]]:
     args = vars(sys.modules["megatron.training.global_vars"].get_args())
     yield "fsdp", any(args.get(f"use_{name}") for name in ("torch_fsdp2", "megatron_fsdp", "custom_fsdp"))
     yield "moe", bool(args.get("num_experts"))
+    yield "cuda_graphs", bool(args.get("enable_cuda_graph")) or args.get("cuda_graph_impl", "none") != "none"
     for fact, name in (
         ("sequence_parallel", "sequence_parallel"),
         ("distributed_optimizer", "use_distributed_optimizer"),

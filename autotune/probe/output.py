@@ -80,7 +80,7 @@ class Output:
         self._splitters: dict[int, LineSplitter] = defaultdict(LineSplitter)
         self._reader = LogReader(spec.step_regex)
         self._failures = FailureWatch()
-        self._tail: deque[str] = deque(maxlen=25)
+        self._tail: deque[str] = deque(maxlen=100)
         self._values: dict[str, str | None] = {}
         self._facts: dict[str, str] = {}
         self._records = 0

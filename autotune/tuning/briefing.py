@@ -94,8 +94,15 @@ def failure(what: str, probe: Probe, readings: Readings, study: Path) -> str:
     ended = readings.failed_exit or next(iter(readings.exits), None)
     lines = [f"{what} ({probe.outcome}): {probe.reason}"]
     if ended and ended["tail"]:
-        lines += ["Its log ends:", *(f"  {line}" for line in ended["tail"])]
+        lines += ["Its log ends:", *(f"  {line}" for line in _excerpt(ended["tail"], readings))]
     return "\n".join([*lines, f"Log: {study / probe.log}"])
+
+
+def _excerpt(tail: list[str], readings: Readings) -> list[str]:
+    """A launcher's own traceback often follows the job's, so the lines that led to the cause are kept too."""
+    cause = readings.failure.line if readings.failure else ""
+    at = next((index for index, line in enumerate(tail) if cause and cause in line), len(tail))
+    return [*tail[max(0, at - 8) : at + 1], "...", *tail[-10:]] if at < len(tail) - 12 else tail[-20:]
 
 
 def changed(study: Path, differences: Sequence[str]) -> str:

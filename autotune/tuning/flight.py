@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Literal
 
+from autotune.probe.failures import Failure
 from autotune.probe.readings import WHOLE_RUN, Readings
 from autotune.records.config import Settings
 from autotune.records.launch import Slot
@@ -113,7 +114,7 @@ class Flight:
     def fault(self) -> tuple[Outcome, str] | None:
         """Why the launch gave no measurement, if it did not."""
         readings, failure = self.readings, self.readings.failure
-        told = failure and ": ".join(filter(None, (failure.cause, failure.line)))
+        told = failure and _told(failure)
         if self.stop == "interrupted":
             return "interrupted", "the search was stopped"
         if self.stop == "budget":
@@ -140,3 +141,9 @@ class Flight:
                     return failure.outcome, told
                 return "crashed", f"it ended after {count} steps"
         return None
+
+
+def _told(failure: Failure) -> str:
+    if failure.cause in failure.line:
+        return failure.line
+    return f"{failure.cause}: {failure.line}" if failure.line else failure.cause

@@ -26,7 +26,7 @@ if plan.get("record"):
     with open(plan["record"], "a") as record:
         shown = {name: value for name, value in os.environ.items() if name.startswith(("FLAG", "AUTOTUNE"))}
         print(json.dumps({"env": shown, "args": sys.argv[2:]}), file=record)
-for message in matching("fail") + [plan.get("fail_at", {}).get(str(number))]:
+for message in [*matching("fail"), plan.get("fail_at", {}).get(str(number))]:
     if message:
         sys.exit(message)
 if matching("hang") or number in plan.get("hang_at", ()):
