@@ -16,8 +16,14 @@ from autotune.trainer.tensor_parallel import TensorParallel
 from autotune.trainer.weights import shares
 
 SIZES = {
-    **{"num_hidden_layers": 2, "hidden_size": 32, "num_attention_heads": 4, "num_key_value_heads": 2},
-    **{"head_dim": 16, "intermediate_size": 48, "vocab_size": 101, "rms_norm_eps": NORM_EPSILON},
+    "num_hidden_layers": 2,
+    "hidden_size": 32,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "intermediate_size": 48,
+    "vocab_size": 101,
+    "rms_norm_eps": NORM_EPSILON,
 }
 
 

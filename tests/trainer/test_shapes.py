@@ -27,8 +27,11 @@ PARAMETERS = {
     "mixtral-8x7b": 46_702_792_704,
 }
 LLAMA = {
-    **{"hidden_size": 4096, "intermediate_size": 11008, "num_attention_heads": 32},
-    **{"num_hidden_layers": 32, "vocab_size": 32000},
+    "hidden_size": 4096,
+    "intermediate_size": 11008,
+    "num_attention_heads": 32,
+    "num_hidden_layers": 32,
+    "vocab_size": 32000,
 }
 
 

@@ -20,8 +20,13 @@ from autotune.trainer.training import Job, _collect_after_compile, batches
 # The odd vocabulary and LoRA rank leave FSDP with uneven shards, and one of them empty.
 TINY = "--device cpu --seq 16 --shape layers=2,hidden=32,heads=8,kv_heads=4,head_dim=8,ffn=48,vocab=101"
 CONFIG = {
-    **{"num_hidden_layers": 2, "hidden_size": 32, "num_attention_heads": 8, "num_key_value_heads": 4},
-    **{"head_dim": 8, "intermediate_size": 48, "vocab_size": 101},
+    "num_hidden_layers": 2,
+    "hidden_size": 32,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+    "head_dim": 8,
+    "intermediate_size": 48,
+    "vocab_size": 101,
 }
 JOBS = {
     "llama": "--model llama2-70b",
