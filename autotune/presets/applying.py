@@ -49,6 +49,12 @@ def apply(preset: Preset | str | Path) -> list[str]:
     return list(settings.args)
 
 
+def is_read_early(name: str, value: str | None) -> bool:
+    """Whether a variable is read before a recipe that has imported its framework can set it."""
+    prefixes = (*_READ_AT_START, *(prefix for group in _READ_ON_IMPORT.values() for prefix in group))
+    return name.startswith(prefixes) or (name in _ALLOCATOR and "backend" in (value or ""))
+
+
 def _why_late(name: str, value: str | None) -> str | None:
     if name.startswith(_READ_AT_START):
         return "read only when a process starts"

@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from autotune.presets.shell_words import NAME, Command, Scanner, Word
+from autotune.presets.shell_words import NAME, Scanner, Word
+
+VERBATIM = "Values are taken literally."
+"""A comment line that starts so marks an env file in which quotes belong to the value."""
+ARGS_VARIABLE = "AUTOTUNE_ARGS"
+"""Holds a preset's arguments in the shell exports."""
 
 _ASSIGNMENT = re.compile(rf"({NAME})(\+?)=(.*)", re.DOTALL)
 _ENV_LINE = re.compile(rf"\s*({NAME})\s*=(.*)")
-_SPACED = re.compile(rf"^([ \t]*(?:export[ \t]+)?{NAME})[ \t]+=[ \t]*", re.MULTILINE)
 _EXPORT_ITEM = re.compile(r"""'([^']*)'(?=,|$)|"([^"]*)"(?=,|$)|([^,]+)""")
 _KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "time", "exec", "nohup", "$"}
 _DECLARERS = {"export", "declare", "typeset", "readonly", "local"}
@@ -21,7 +25,6 @@ _LAUNCHER = re.compile(
     r"|export|.*\.(?:sh|py))|\./.*"
 )
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".sbatch", ".slurm", ".sub")
-_VERBATIM = re.compile(r"^#.*Values are taken literally", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -35,23 +38,30 @@ class Assignment:
     known: bool = True
     """Whether `value` is what the variable gets when nothing is set outside the file, as with
     `${X:-default}`. Otherwise `value` still has the expansion in it."""
+    closed: bool = True
+    """False if a quote or bracket in the value never ends, and so takes in the rest of the file."""
 
 
 def read_assignments(text: str, file_name: str = "") -> list[Assignment]:
     """In the order of the file. Its name helps to tell a script from an env file."""
-    if _VERBATIM.search(text):
+    if f"\n# {VERBATIM}" in f"\n{text}" or file_name.endswith("nccl.conf"):
         lines = (_ENV_LINE.fullmatch(line) for line in text.split("\n"))
         return [Assignment(line[1], line[2], number) for number, line in enumerate(lines, 1) if line]
-    text = _SPACED.sub(r"\1=", text)
-    if not file_name.endswith(_SCRIPT_SUFFIXES) and _is_env_file(text):
+    if _is_env_file(text, file_name):
         return list(_env_file(text))
     return list(_script(Scanner(text)))
 
 
-def _is_env_file(text: str) -> bool:
+def _is_env_file(text: str, file_name: str) -> bool:
     lines = [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("#")]
-    if text.startswith("#!") or any(line.endswith("\\") for line in lines):
+    if (
+        file_name.endswith(_SCRIPT_SUFFIXES)
+        or text.startswith("#!")
+        or any(line.endswith("\\") for line in lines)
+    ):
         return False
+    if file_name.endswith(".env"):
+        lines = [line.removeprefix("export ") for line in lines]
     return all(_ENV_LINE.match(line) or re.fullmatch(NAME, line) for line in lines)
 
 
@@ -59,14 +69,31 @@ def _env_file(text: str) -> Iterator[Assignment]:
     """A line that makes sense to a shell is read as a shell would. In any other, the value is the rest."""
     outer = Scanner("")
     for number, line in enumerate(text.split("\n"), 1):
-        if not (entry := _ENV_LINE.fullmatch(line)):
-            continue
-        words = [word for command in Scanner(line).commands() for word in command.words]
-        stray = next((word for word in words if not _ASSIGNMENT.match(word.source)), None)
-        if all(word.closed for word in words) and (not stray or _LAUNCHER.fullmatch(stray.text)):
-            yield from _script(Scanner(line, number, outer))
-        else:
+        entry = _ENV_LINE.fullmatch(line)
+        if entry and not _suits_a_shell(line):
             yield Assignment(entry[1], re.split(r"\s#", entry[2])[0].strip(), number)
+        else:
+            yield from _script(Scanner(line, number, outer))
+
+
+def _suits_a_shell(line: str) -> bool:
+    commands = list(Scanner(line).commands())
+    words = [word for command in commands for word in _close_gaps(command.words)]
+    if stray := next((word for word in words if not _ASSIGNMENT.match(word.source)), None):
+        return bool(_LAUNCHER.fullmatch(stray.text))
+    return all(word.closed for word in words) and not any(command.redirected for command in commands)
+
+
+def _close_gaps(words: list[Word]) -> list[Word]:
+    """`NAME = value`, as env files allow and people type it."""
+    at = int(bool(words) and words[0].text == "export")
+    if len(words) - at not in (2, 3) or not words[at + 1].source.startswith("="):
+        return words
+    name, *rest = words[at:]
+    if len(rest) == 2 and rest[0].source != "=":
+        return words
+    source, text = "".join(word.source for word in rest), "".join(word.text for word in rest)
+    return [*words[:at], replace(rest[-1], source=name.source + source, text=name.text + text)]
 
 
 def _script(scanner: Scanner) -> Iterator[Assignment]:
@@ -74,11 +101,13 @@ def _script(scanner: Scanner) -> Iterator[Assignment]:
         if command.comment and command.comment.text.startswith("#SBATCH"):
             directive = replace(command.comment, text="sbatch " + command.comment.text[len("#SBATCH") :])
             yield from _script(scanner.within(directive))
-        yield from _command(command, scanner)
+        if not command.document:
+            yield from _command(_close_gaps(command.words), scanner)
+        elif any(word.text.rpartition("/")[2] in _SHELLS for word in command.words):
+            yield from _script(scanner.within(command.document))
 
 
-def _command(command: Command, scanner: Scanner) -> Iterator[Assignment]:
-    words = command.words
+def _command(words: list[Word], scanner: Scanner) -> Iterator[Assignment]:
     start = next((at for at, word in enumerate(words) if not _is_prefix(word)), len(words))
     program, arguments = words[start].text if words[start:] else "", words[start + 1 :]
     own = [found for word in words[:start] for found in _assignment(word)]
@@ -94,7 +123,7 @@ def _command(command: Command, scanner: Scanner) -> Iterator[Assignment]:
                 own.append(Assignment(default[1], word.text, word.line, False, word.known))
     elif program:  # the assignments before it hold for this command alone
         yield from own
-        yield from _passed_on(replace(command, words=words[start:]), scanner)
+        yield from _passed_on(words[start:], scanner)
         return
     yield from own
     for found in own:
@@ -104,9 +133,8 @@ def _command(command: Command, scanner: Scanner) -> Iterator[Assignment]:
             scanner.variables[found.name] = found.value if found.known else None
 
 
-def _passed_on(command: Command, scanner: Scanner) -> Iterator[Assignment]:
+def _passed_on(words: list[Word], scanner: Scanner) -> Iterator[Assignment]:
     """What a command line gives to the programs that it starts."""
-    words = command.words
     options: set[str] = set()
     shell = in_env = False
     for before, word in pairwise([Word(0), *words]):
@@ -129,8 +157,6 @@ def _passed_on(command: Command, scanner: Scanner) -> Iterator[Assignment]:
             options.update(_OPTIONS.get(program, ()))
             shell |= program in _SHELLS
             in_env = program in ("env", "sudo") or (in_env and word.text.startswith("-"))
-    for document in command.inputs if shell else ():
-        yield from _script(scanner.within(document))
 
 
 def _item(word: Word, text: str) -> Word:
@@ -149,4 +175,8 @@ def _assignment(word: Word) -> list[Assignment]:
     name, appends, value = match.groups()
     if appends:
         return [Assignment(name, f"${{{name}}}{value}", word.line, literal=False, known=False)]
-    return [Assignment(name, value, word.line, word.literal and word.closed, word.known and word.closed)]
+    return [
+        Assignment(
+            name, value, word.line, word.literal and word.closed, word.known and word.closed, word.closed
+        )
+    ]

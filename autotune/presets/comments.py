@@ -1,5 +1,6 @@
 """What a preset and its exports say in their comments."""
 
+import re
 import textwrap
 from collections.abc import Iterable
 
@@ -19,6 +20,7 @@ def comment(sentences: Iterable[str], indent: str = "") -> list[str]:
     lines = []
     for sentence in sentences:
         printable = "".join(character if character.isprintable() else " " for character in sentence)
+        printable = re.sub(r"coding([:=])", r"coding \1", printable)  # Python would take it for an encoding
         wrapped = textwrap.wrap(
             printable, _WIDTH - len(indent), break_long_words=False, break_on_hyphens=False
         )
@@ -34,6 +36,22 @@ def heading(preset: Preset) -> list[str]:
         sentences.append(f"PROXY: measured on a scaled-down stand-in, not on the real job. {notes}")
     if preset.evidence and preset.evidence.summary:
         sentences.append(preset.evidence.summary)
+    return sentences
+
+
+def doubts(preset: Preset) -> list[str]:
+    """Why the preset may not gain on the real job."""
+    sentences = []
+    if preset.workload.get("proxy"):
+        sentences.append(
+            "This preset was measured on a scaled-down proxy. Run `autotune verify` on the real job."
+        )
+    if preset.verdict == "unconfirmed":
+        sentences.append(
+            "This preset is unconfirmed: its gain was not told from noise. Run `autotune verify`."
+        )
+    if preset.verdict == "no_gain":
+        sentences.append("The search found no gain, so keep your defaults.")
     return sentences
 
 

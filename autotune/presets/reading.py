@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
@@ -11,7 +12,7 @@ from autotune.errors import InputError, suggest
 from autotune.files import read_text
 from autotune.flags.yaml_text import Table, Text, error_at, parse_yaml, plain
 from autotune.masking import mask
-from autotune.presets.assignments import read_assignments
+from autotune.presets.assignments import ARGS_VARIABLE, Assignment, read_assignments
 from autotune.presets.shell_words import NAME
 from autotune.presets.writing import FORMAT
 from autotune.records.config import Settings
@@ -28,6 +29,8 @@ _KEYS = (
 _PYTHON = ("gc_interval", "gc_threshold", "gc_freeze")
 _SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _MAX_INT = 2**31 - 1  # what gc.set_threshold takes
+_CURLY = re.compile("[\u2018-\u201f]")
+_CURLY_ADVICE = "has curly quotes, which a job would see. Use straight ones."
 _LOOKS_LIKE_YAML = re.compile(r"""\A\s*\{\s*["']?\w+["']?\s*:|^["']?format["']?[ \t]*:""", re.MULTILINE)
 
 _log = logging.getLogger("autotune")
@@ -35,14 +38,7 @@ _log = logging.getLogger("autotune")
 
 def load_preset(path: str | Path) -> Preset:
     """The preset in a YAML or JSON file, in a study folder, or in a shell or env file of variables."""
-    file = Path(path).expanduser()
-    if file.is_dir():
-        if not (file / "preset.yaml").exists():
-            raise InputError(
-                f"{file} has no preset.yaml. A study gets one when its search ends: "
-                f"see `autotune status {file}`."
-            )
-        file /= "preset.yaml"
+    file = preset_file(path)
     text = read_text(file)
     if file.suffix.lower() in (".yaml", ".yml", ".json") or _LOOKS_LIKE_YAML.search(text):
         preset = _Document(str(file)).preset(parse_yaml(text, str(file)))
@@ -54,6 +50,18 @@ def load_preset(path: str | Path) -> Preset:
     return preset
 
 
+def preset_file(path: str | Path) -> Path:
+    file = Path(path).expanduser()
+    if file.is_dir():
+        if not (file / "preset.yaml").exists():
+            raise InputError(
+                f"{file} has no preset.yaml. A study gets one when its search ends: "
+                f"see `autotune status {file}`."
+            )
+        file /= "preset.yaml"
+    return file
+
+
 def _variables(text: str, file: Path) -> Settings:
     assignments = read_assignments(text, file.name)
     if not assignments:
@@ -61,18 +69,21 @@ def _variables(text: str, file: Path) -> Settings:
     last = {found.name: found for found in assignments}
     if len(last) > MAX_FLAGS:
         raise InputError(f"{file} has more than the limit of {MAX_FLAGS} flags.")
-    contested = {found.name for found in assignments if found.value != last[found.name].value}
+    args = _args(last.pop(ARGS_VARIABLE, None), file)
+    contested = {found.name for found in assignments if found.value != last.get(found.name, found).value}
     values = {}
     for name, found in last.items():
         where = f"{file}, line {found.line}"
+        if not found.closed:
+            raise InputError(f"{where}: {name} has a quote or bracket that is never closed.")
         if not found.known:
             _log.warning(
                 f"{where}: {name} is left out, because only running the script would tell its value."
             )
         elif found.value and mask(f"{name}={found.value}") != f"{name}={found.value}":
             _log.warning(f"{where}: {name} is left out, because it holds a secret. Export it yourself.")
-        elif found.value and re.fullmatch(r"[\u2018-\u201f].*[\u2018-\u201f]", found.value):
-            raise InputError(f"{where}: {name} has curly quotes, which a job would see. Use straight ones.")
+        elif found.value and _CURLY.match(found.value):
+            raise InputError(f"{where}: {name} {_CURLY_ADVICE}")
         else:
             values[name] = found.value
             if name in contested:
@@ -80,7 +91,19 @@ def _variables(text: str, file: Path) -> Settings:
     return Settings(
         env={name: value for name, value in values.items() if value is not None},
         unset=tuple(name for name, value in values.items() if value is None),
+        args=args,
     )
+
+
+def _args(found: Assignment | None, file: Path) -> tuple[str, ...]:
+    if not found or not found.value:
+        return ()
+    try:
+        return tuple(shlex.split(found.value))
+    except ValueError:
+        raise InputError(
+            f"{file}, line {found.line}: {found.name} has a quote that is never closed."
+        ) from None
 
 
 class _Document:
@@ -134,7 +157,7 @@ class _Document:
                 raise self._error(
                     name, f'{name} has no value. Write "" if it is empty, or list it in `unset`.'
                 )
-            env[self._name(name)] = self._text(value, f"the value of {name}")
+            env[self._name(name)] = self._text(value, name)
         unset = [self._name(name) for name in self._list(parts, "unset")]
         for name in self._list(parts, "unset"):
             if name in env:
@@ -216,6 +239,8 @@ class _Document:
     def _text(self, node: Any, label: str) -> str:
         if not isinstance(node, Text):
             raise self._error(node, f"{label} must be text. Put it in quotes.")
+        if not node.quoted and _CURLY.match(node):
+            raise self._error(node, f"{label} {_CURLY_ADVICE}")
         if "\0" in node:
             raise self._error(node, f"{label} holds a NUL character, which no process can be given.")
         return str(node)

@@ -37,8 +37,9 @@ class Word:
 @dataclass
 class Command:
     words: list[Word] = field(default_factory=list)
-    inputs: list[Word] = field(default_factory=list)
-    """Its here-documents."""
+    document: Word | None = None
+    """A here-document. Its command comes once more with it, as the two are apart in the text."""
+    redirected: bool = False
     comment: Word | None = None
 
 
@@ -65,17 +66,18 @@ class Scanner:
             if character == "#":
                 command.comment = Word(self._line_now(), text=self._until("\n"))
             elif redirect := self._take(_REDIRECT):
-                target = self._word()
+                command.redirected, target = True, self._word()
                 if redirect[1] in ("<<", "<<-"):
                     awaiting.append((command.words, target.text))
+            elif self._text.startswith("((", self._at):  # arithmetic, in which << is a shift
+                self._bracketed(Word(0))
             elif character in "\n;&|()":
                 self._at += 1
                 yield command
                 command = Command()
                 if character == "\n":
                     for words, end in awaiting:
-                        program = [word for word in words[:3] if "=" not in word.source]
-                        yield Command(program, [self._here_document(end)])
+                        yield Command(words, self._here_document(end))
                     awaiting = []
             else:
                 command.words.append(self._word())
@@ -124,13 +126,13 @@ class Scanner:
                 escaped = self._escaped()
                 yield escaped if escaped in '$`"\\' else "\\" + escaped
             else:
-                yield self._expansion(word)
+                yield self._expansion(word, quoted=True)
 
     def _escaped(self) -> str:
         self._at += 2
         return self._text[self._at - 1 : self._at].replace("\n", "")
 
-    def _expansion(self, word: Word) -> str:
+    def _expansion(self, word: Word, quoted: bool = False) -> str:
         value = None
         if variable := self._take(_VARIABLE):
             source, value = variable[0], self.variables.get(variable[1])
@@ -142,7 +144,7 @@ class Scanner:
                 return "$"
             source = "$" + self._bracketed(word)
             if braced := _BRACED.fullmatch(source):
-                value = self._parameter(*braced.groups())
+                value = self._parameter(braced[1], braced[2], braced[3], quoted)
         word.literal = False
         self._root._room -= len(value or "")
         if value is None or self._root._room < 0:
@@ -150,12 +152,13 @@ class Scanner:
             return source
         return value
 
-    def _parameter(self, name: str, colon: str | None, default: str | None) -> str | None:
+    def _parameter(self, name: str, colon: str | None, default: str | None, quoted: bool) -> str | None:
         if default is None or (name in self.variables and not (colon and self.variables[name] == "")):
             return self.variables.get(name)
         if self._depth >= _MAX_DEPTH:
             return None
-        inner = Scanner(default if default.startswith(("'", '"')) else f'"{default}"', outer=self)
+        has_quotes = default.startswith('"') or (default.startswith("'") and not quoted)
+        inner = Scanner(default if has_quotes else f'"{default}"', outer=self)
         word = inner._word()
         return word.text if word.known and word.source == inner._text else None
 

@@ -1,0 +1,27 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def run(
+    preset: Annotated[
+        Path, typer.Argument(metavar="PRESET", help="A preset, a study folder, or a shell or env file.")
+    ],
+    command: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="-- COMMAND...", help="The job. Argument flags replace {args}, or else are appended."
+        ),
+    ],
+) -> None:
+    """Run a command with all of a preset's settings, gc included."""
+    from autotune.presets.comments import doubts
+    from autotune.presets.launching import launch, launch_warnings
+    from autotune.presets.reading import load_preset
+
+    loaded = load_preset(preset)
+    for warning in (*doubts(loaded), *launch_warnings(loaded, command)):
+        print(f"autotune: warning: {warning}", file=sys.stderr, flush=True)
+    launch(loaded.settings, command)

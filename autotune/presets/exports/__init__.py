@@ -1,0 +1,1 @@
+"""A preset in the idiom of each launcher and framework."""

@@ -1,0 +1,66 @@
+"""An export while it is being written, with what its reader must be told."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from autotune.errors import InputError
+from autotune.presets.comments import about, comment, heading
+from autotune.records.preset import Preset
+
+
+@dataclass
+class Draft:
+    preset: Preset
+    format: str
+    warnings: list[str] = field(default_factory=list)
+
+    def refuse(self, pattern: str, reason: str, names: Iterable[str] | None = None) -> None:
+        """Stop at a value that the target would change."""
+        env = self.preset.settings.env
+        for name in env if names is None else names:
+            if re.search(pattern, env[name]):
+                raise InputError(
+                    f"The {self.format} format cannot carry the value of {name}: {reason}. "
+                    "Use `--format sh` or `autotune run`."
+                )
+
+    def leave_out(self, what: Iterable[str], advice: str) -> None:
+        if listed := ", ".join(what):
+            self.warnings.append(f"Not in this export: {listed}. {advice}")
+
+    def leave_out_python(self, names: Iterable[str]) -> None:
+        self.leave_out(
+            (f"python.{name}={self.preset.settings.python[name]}" for name in names),
+            "Start the job with `autotune run`, or call `autotune.apply` in it.",
+        )
+
+    def only_variables(self) -> None:
+        """For a target that can set variables and do nothing else."""
+        settings = self.preset.settings
+        self.leave_out(
+            (f"unset {name}" for name in settings.unset), "Remove the line that sets it, wherever that is."
+        )
+        self.leave_out([" ".join(settings.args)] if settings.args else [], "Add it to the job's command.")
+        self.leave_out_python(settings.python)
+
+    def variables(
+        self, line: Callable[[str, str], str], indent: str = "", names: Iterable[str] | None = None
+    ) -> list[str]:
+        """Each variable's line, under its comment."""
+        env = self.preset.settings.env
+        return [
+            text
+            for name in (env if names is None else names)
+            for text in (*comment(about(self.preset, name), indent), indent + line(name, env[name]))
+        ]
+
+    def header(self, *usage: str) -> list[str]:
+        """Call it last: it repeats the warnings, for whoever sees only the file."""
+        return [
+            *comment([*heading(self.preset), *usage]),
+            *comment(f"NOTE: {text}" for text in self.warnings),
+        ]
+
+    def text(self, usage: str, body: Iterable[str]) -> str:
+        return "\n".join([*self.header(usage), "", *body]).rstrip("\n") + "\n"

@@ -1,0 +1,81 @@
+"""The export formats. A new one is a function of a `Draft`, and a line in `FORMATS`."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+
+from autotune.errors import InputError, suggest
+from autotune.flags.catalogue import catalogue
+from autotune.flags.narrowing import broken_constraints
+from autotune.presets.comments import doubts
+from autotune.presets.exports import env_files, recipes, scripts
+from autotune.presets.exports.draft import Draft
+from autotune.presets.writing import preset_json, preset_yaml
+from autotune.records.preset import Preset
+from autotune.records.stack import Stack
+
+FORMATS: dict[str, Callable[[Draft], str]] = {
+    "yaml": lambda draft: preset_yaml(draft.preset),
+    "json": lambda draft: preset_json(draft.preset),
+    "sh": scripts.sh,
+    "docker": env_files.docker,
+    "sbatch": scripts.sbatch,
+    "k8s": env_files.k8s,
+    "ray": env_files.ray,
+    "nemo-run": recipes.nemo_run,
+    "megatron": scripts.megatron,
+    "megatron-bridge": recipes.megatron_bridge,
+    "torchtitan": scripts.torchtitan,
+    "deepspeed": env_files.deepspeed,
+    "nccl-conf": env_files.nccl_conf,
+}
+_MEGATRON_CORE = {"megatron": "megatron", "megatron-bridge": "megatron-bridge", "nemo-run": "nemo"}
+"""The formats whose target is built on Megatron Core, each with its `framework` fact."""
+
+
+def export_preset(preset: Preset, target: str) -> tuple[str, list[str]]:
+    """The text, and the warnings that go with it."""
+    if target not in FORMATS:
+        raise InputError(f"There is no format {target}.{suggest(target, FORMATS)}")
+    draft = Draft(_described(preset), target, doubts(preset))
+    if target in _MEGATRON_CORE:
+        _check_megatron_core(draft, _MEGATRON_CORE[target])
+    else:
+        draft.warnings += broken_constraints(preset.settings, _stack(preset))
+    return FORMATS[target](draft), draft.warnings
+
+
+def _described(preset: Preset) -> Preset:
+    """A hand-written preset takes its descriptions from the catalogue."""
+    if preset.descriptions:
+        return preset
+    space, settings = catalogue(), preset.settings
+    present = [name for name, value in space.values_in(settings.env, ()).items() if value is not None]
+    names = (*present, *settings.unset, *(f"python.{name}" for name in settings.python))
+    return replace(
+        preset, descriptions={name: space.flags[name].description for name in names if name in space.flags}
+    )
+
+
+def _check_megatron_core(draft: Draft, framework: str) -> None:
+    preset = draft.preset
+    # The job's own arguments count too: they may name the attention backend that a variable needs.
+    settings = replace(preset.settings, args=(*preset.workload.get("command", ()), *preset.settings.args))
+    stack = _stack(preset)
+    facts = stack.facts | {"framework": framework, "uses_te": "true"}
+    assumed = {"fsdp": "false"} if preset.workload else {}  # a measured job's FSDP would have been seen
+    if rules := broken_constraints(settings, replace(stack, facts=assumed | facts)):
+        raise InputError(f"This preset would fail under {draft.format}. {' '.join(rules)}")
+    # A hand-written preset does not say how the job is parallelised, so the usual ways are tried.
+    hopper = replace(stack, capability=stack.capability or "9.0")
+    for layout in ({"tp": "2", "fsdp": "false"}, assumed or {"fsdp": "true"}):
+        rules += broken_constraints(settings, replace(hopper, facts=layout | facts))
+    draft.warnings += [f"Check this against your job: {rule}" for rule in dict.fromkeys(rules)]
+    if "NCCL_COLLNET_ENABLE" in settings.env:
+        draft.warnings.append("Megatron Core deletes NCCL_COLLNET_ENABLE. Its own option is --use-sharp.")
+
+
+def _stack(preset: Preset) -> Stack:
+    """A CPU proxy's stack says nothing of the GPUs that the export is for."""
+    known = preset.stack if preset.stack.get("device") != "cpu" else {}
+    stack = Stack(**{item.name: known[item.name] for item in fields(Stack) if item.name in known})
+    return replace(stack, facts=preset.workload.get("facts", {}) | stack.facts)

@@ -1,0 +1,89 @@
+"""Starting a command under a preset."""
+
+import hashlib
+import os
+import shutil
+import signal
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import NoReturn
+
+from autotune.errors import AutotuneError, InputError
+from autotune.files import write_text
+from autotune.probe.machine import stack_differences, this_machine
+from autotune.probe.staging import standalone_sitecustomize, with_args
+from autotune.records.config import Settings
+from autotune.records.preset import Preset
+
+_CONTAINERS = ("docker", "podman", "nerdctl", "enroot")
+
+
+def launch(settings: Settings, command: Sequence[str]) -> NoReturn:
+    """Become the command, so that signals and the exit code need no forwarding."""
+    for placeholder in ("{probe_dir}", "{shim}"):
+        if any(placeholder in word for word in command):
+            raise InputError(
+                f"{placeholder} has a meaning only in a probe. Give the command of the real run."
+            )
+    words = with_args(command, settings.args)
+    if not words or not words[0]:
+        raise InputError("No command to run. Use: autotune run PRESET -- COMMAND...")
+    env = {name: value for name, value in os.environ.items() if name not in settings.unset} | settings.env
+    if settings.python:
+        env["PYTHONPATH"] = ":".join(filter(None, (str(_gc_folder(settings.python)), env.get("PYTHONPATH"))))
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(words[0], words, env)
+    except OSError as error:
+        found = os.path.exists(words[0]) or shutil.which(words[0], path=env.get("PATH"))
+        raise InputError(
+            f"Cannot run {words[0]}: {error.strerror if found else 'command not found'}."
+        ) from None
+
+
+def launch_warnings(preset: Preset, command: Sequence[str]) -> list[str]:
+    warnings = []
+    if preset.stack and (differences := stack_differences(preset.stack, _stack_here(preset))):
+        warnings.append(
+            f"The preset was measured on another stack: {'; '.join(differences)}. "
+            "`autotune verify` tells whether it still gains."
+        )
+    if command and Path(command[0]).name in _CONTAINERS:
+        warnings.append("The settings do not enter a container. Use `autotune export --format docker`.")
+    elif any(word.startswith(("--container-image", "--container-name")) for word in command):
+        warnings.append(
+            "A container image's own variables beat the preset's. Use `autotune export --format sbatch`."
+        )
+    return warnings
+
+
+def cache_name(source: str) -> str:
+    """The folder, under the user's cache, of a generated module. Equal content shares one."""
+    return f"autotune/{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+
+
+def _stack_here(preset: Preset) -> dict[str, object]:
+    """One machine cannot tell how many nodes the job will use, nor how many of its GPUs."""
+    here = asdict(this_machine())
+    here["nodes"] = os.environ.get("SLURM_JOB_NUM_NODES")
+    if here["gpus_per_node"] >= preset.stack.get("gpus_per_node", 0):
+        del here["gpus_per_node"]
+    return here
+
+
+def _gc_folder(python: Mapping[str, int]) -> Path:
+    """Under the home folder where possible: it outlives this process, and other nodes usually share it."""
+    source = standalone_sitecustomize(python)
+    try:
+        folder = Path(
+            os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", cache_name(source)
+        ).absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        write_text(folder / "sitecustomize.py", source)
+    except (OSError, RuntimeError, AutotuneError):
+        folder = Path(tempfile.mkdtemp(prefix="autotune-"))
+        write_text(folder / "sitecustomize.py", source)
+    return folder
