@@ -21,8 +21,8 @@ from autotune.records.probe import Outcome
 _MAX_QUOTE = 400
 _TRACEBACK = "traceback (most recent call last)"
 _HARMLESS_TRACEBACK = ("exception ignored", "--- logging error ---")
-_EXCEPTION = re.compile(r"(?<![\w.])[\w.]{0,120}?(?:Error|Exception)(?::|$)")
-_STOPPED = re.compile(r"SignalException|killed by signal: Terminated")
+_EXCEPTION = re.compile(r"(?<![\w.])[\w.]{0,120}?(?:Error|Exception|Interrupt|Exit)(?::|$)")
+_STOPPED = re.compile(r"SignalException|KeyboardInterrupt|SystemExit|killed by signal: Terminated")
 # Python, glog and NeMo warnings, NCCL's chatter, and source code quoted in a traceback.
 _NOT_AN_ERROR = re.compile(
     r"Warning:|\bWARNING\b|\[W\d* |\bW\d{4} \d\d:|\[NeMo [WI] |NCCL INFO|\[[Ww]arning\]"
@@ -69,7 +69,7 @@ class FailureWatch:
         """The first line that shows the job loading a checkpoint."""
         self._best: Failure | None = None
         self._open_tracebacks = 0
-        self._next_is_harmless = False
+        self._harmless_tracebacks = 0
 
     def feed(self, line: str) -> None:
         lower = line.lower()
@@ -96,12 +96,15 @@ class FailureWatch:
 
     def _ends_traceback(self, line: str, found: list[str]) -> re.Match[str] | None:
         if any(part in found for part in _HARMLESS_TRACEBACK):
-            self._next_is_harmless = True
+            self._harmless_tracebacks += 1
         elif _TRACEBACK in found:
-            if not self._next_is_harmless and not _NOT_AN_ERROR.search(line):
+            if self._harmless_tracebacks:
+                self._harmless_tracebacks -= 1
+            elif not _NOT_AN_ERROR.search(line):
                 self._open_tracebacks += 1
-            self._next_is_harmless = False
-        elif self._open_tracebacks and ("Error" in line or "Exception" in line):
+        elif self._open_tracebacks and any(
+            end in line for end in ("Error", "Exception", "Interrupt", "Exit")
+        ):
             exception = _EXCEPTION.search(line)
             if exception and not _NOT_AN_ERROR.search(line, 0, exception.start()):
                 self._open_tracebacks -= 1

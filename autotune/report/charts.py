@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from autotune.records.preset import Ratio
 from autotune.records.probe import FAILED, Probe
+from autotune.records.units import counted
 from autotune.report import words
 from autotune.report.findings import Findings
 
@@ -162,7 +163,7 @@ def traces(findings: Findings) -> list[Trace]:
         caption = f"probe {probe.number}, mean {words.duration(statistics.fmean(steady))}, "
         if stalls:
             lost = (sum(stalls) - len(stalls) * limit / STALL) / sum(steady)
-            caption += f"{words.plural(len(stalls), 'stall')} costing {lost:.1%} of the time"
+            caption += f"{counted(len(stalls), 'stall')} costing {lost:.1%} of the time"
         else:
             caption += "no stalls"
         result.append(Trace(name, kind, caption, chart))

@@ -11,6 +11,7 @@ from autotune.masking import mask_command
 from autotune.records.preset import Evidence, Preset, Ratio
 from autotune.records.probe import BLAMELESS, Probe
 from autotune.records.study import Setup
+from autotune.records.units import assignment, counted
 from autotune.report import words
 from autotune.search.confirm import Confirmation
 
@@ -88,8 +89,8 @@ class Findings:
         chosen = self.preset.flags if self.preset else {}
         self.candidate = chosen or confirmation.candidate or {}
         self.candidate_name = "Preset" if chosen and self.verdict().kind == "improved" else "Candidate"
-        counted = confirmation.counted if confirmation.candidate == self.candidate else []
-        ends = [(pair.timed(False)[-1], pair.timed(True)[-1]) for pair in counted]
+        pairs = confirmation.counted if confirmation.candidate == self.candidate else []
+        ends = [(pair.timed(False)[-1], pair.timed(True)[-1]) for pair in pairs]
         self.pairs = [PairRow(a, b, (a.cost, b.cost)) for a, b in ends if a.cost and b.cost]
         self.uncounted = sum(p.outcome != "running" for p in confirmation.launches) - 2 * len(self.pairs)
 
@@ -107,7 +108,7 @@ class Findings:
             interval = f"{subject} {estimate} ({evidence.speedup:.3f}\N{MULTIPLICATION SIGN}), "
             interval += f"95% interval {ends}" if evidence.interval else ends
             if evidence.pairs:
-                interval += f", from {words.plural(evidence.pairs, 'pair')} of fresh launches"
+                interval += f", from {counted(evidence.pairs, 'pair')} of fresh launches"
         headlines = {"improved": gain or "Improved", "no_gain": "Keep your defaults"}
         return Verdict(kind, headlines.get(kind, "A gain is not confirmed"), interval, evidence.summary)
 
@@ -126,7 +127,7 @@ class Findings:
         )
 
     def figures(self) -> list[tuple[str, str]]:
-        counted = [probe for probe in self.probes if probe.outcome not in BLAMELESS]
+        spent = [probe for probe in self.probes if probe.outcome not in BLAMELESS]
         gpu_hours = sum(probe.gpus * probe.duration_s for probe in self.probes) / 3600
         figures = []
         for name, probes in zip(("Baseline", self.candidate_name), self.sides(), strict=True):
@@ -134,7 +135,7 @@ class Findings:
                 figures.append(
                     (f"{name} {self.measure}", words.cost(statistics.geometric_mean(costs), self.objective))
                 )
-        figures.append(("Probes", f"{len(counted):,}"))
+        figures.append(("Probes", f"{len(spent):,}"))
         if active_s := max((probe.clock_s for probe in self.probes), default=0):
             figures.append(("Search time", words.duration(active_s, 2)))
         if gpu_hours:
@@ -162,7 +163,7 @@ class Findings:
             return []
         effects, rows = {effect.flag: effect for effect in self.evidence.effects}, []
         for flag, value in self.preset.flags.items():
-            text, description = words.setting(flag, value), self.preset.descriptions.get(flag, "")
+            text, description = assignment(flag, value), self.preset.descriptions.get(flag, "")
             if effect := effects.get(flag):
                 alternatives = words.settings(effect.alternatives)
                 rows.append(FlagRow(text, description, effect.ratio, effect.measured, alternatives))
@@ -248,7 +249,7 @@ class Findings:
         seen = self.setup.survey.env if self.setup.survey else None
         variables = {flag.partition(".")[0] for flag in self.setup.searched}
         inherited = self.setup.inherited if seen is None else seen
-        return [words.setting(name, value) for name, value in inherited.items() if name in variables]
+        return [assignment(name, value) for name, value in inherited.items() if name in variables]
 
     def reproduce(self) -> str:
         request = self.setup.request

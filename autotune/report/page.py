@@ -8,6 +8,7 @@ from markupsafe import Markup
 from autotune.records.preset import Preset
 from autotune.records.probe import Probe
 from autotune.records.study import Setup
+from autotune.records.units import counted
 from autotune.report import charts, words
 from autotune.report.findings import Findings
 
@@ -23,7 +24,7 @@ def render_html(setup: Setup, probes: Sequence[Probe], preset: Preset | None) ->
     )
     pages.filters["prose"] = _prose
     return pages.get_template("page.html.j2").render(
-        f=Findings(setup, probes, preset), charts=charts, words=words
+        f=Findings(setup, probes, preset), charts=charts, words=words, counted=counted
     )
 
 

@@ -6,6 +6,7 @@ import re
 from autotune.masking import mask
 from autotune.records.config import Config
 from autotune.records.preset import Objective, Ratio
+from autotune.records.units import assignment
 
 MEASURES = {
     "step-time": "step time",
@@ -59,16 +60,8 @@ def gains(speedup: Ratio, objective: str) -> tuple[str, str]:
     return percent(gain(speedup.estimate, objective)), ends or "no interval"
 
 
-def setting(flag: str, value: str | None) -> str:
-    return f"unset {flag}" if value is None else f"{flag}={value}"
-
-
 def settings(flags: Config) -> list[str]:
-    return [setting(flag, value) for flag, value in flags.items()]
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return [assignment(flag, value) for flag, value in flags.items()]
 
 
 def _digits(value: float, digits: int) -> str:

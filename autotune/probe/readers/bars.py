@@ -13,6 +13,8 @@ _OTHER_WORK = re.compile(
     r"|writing|saving|packing|\bmap\b|filter|captur"
 )
 _LAUNCHER = re.compile(r".*(?:\]:|>:|pid=\d+[^)]{0,40}\)|/\d+ )")
+# Titles are capitalised, and the host names that pdsh puts in front are not.
+_OTHER_TITLE = re.compile(r"(?!(?i:.*(?:train|epoch|step|iter)))(?:.*: )?\s*[A-Z][a-z ]+:")
 _EPOCH = re.compile(r"Epoch \d+")
 _FASTEST_STEP_S = 0.005
 
@@ -36,7 +38,7 @@ class TrainingBar:
         title = line[: line.find("%|")][-200:]
         if launcher := _LAUNCHER.match(title):
             title = title[launcher.end() :]
-        if _OTHER_WORK.search(title):
+        if _OTHER_WORK.search(title) or _OTHER_TITLE.match(title):
             return None
         done, total = int(bar["done"]), int(bar["total"])
         if total != self._total and (self._holds or self._trained):

@@ -43,11 +43,11 @@ class Repeats:
             self._seen = dict(list(self._seen.items())[-_REMEMBERED:])
         adds_value = sample.value is not None and not had_value
         adds_loss = sample.loss is not None and not had_loss
-        if not (adds_value or adds_loss or is_unsound(sample)):
+        if not (adds_value or adds_loss or _is_unsound(sample)):
             return None
         if had_value:
             return replace(sample, value=None, seconds=None, rate=None)
-        return replace(sample, loss=None) if had_loss and not is_unsound(sample) else sample
+        return replace(sample, loss=None) if had_loss and not _is_unsound(sample) else sample
 
     def _is_too_late(self, step: int, line: str) -> bool:
         """Ranks can share a label, so one that merely lags must not be taken for a restart."""
@@ -59,5 +59,5 @@ class Repeats:
         return now > then + _CLOCK_SKEW_S
 
 
-def is_unsound(sample: Sample) -> bool:
+def _is_unsound(sample: Sample) -> bool:
     return sample.wrong or not math.isfinite((sample.loss or 0) + (sample.grad_norm or 0))

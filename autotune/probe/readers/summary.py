@@ -17,7 +17,6 @@ from autotune.masking import mask
 from autotune.probe.failures import Failure, FailureWatch
 from autotune.probe.lines import LineSplitter
 from autotune.probe.readers.reader import LogReader, Sample, choose_format
-from autotune.probe.readers.repeats import is_unsound
 
 _CHUNK_BYTES = 1 << 18
 _MAX_BARS = 100
@@ -46,15 +45,16 @@ class Losses:
     first: float | None = None
     last: float | None = None
     unsound: Sample | None = None
+    overflow: Sample | None = None
+    """Where the gradient norm stopped being finite for good. An fp16 run overflows now and then."""
 
     def add(self, sample: Sample) -> None:
         if sample.loss is not None:
             self.first, self.last = sample.loss if self.first is None else self.first, sample.loss
-        only_overflowed = self.unsound and not self.unsound.wrong and math.isfinite(self.unsound.loss or 0)
-        if is_unsound(sample):
-            self.unsound = self.unsound if self.unsound and not only_overflowed else sample
-        elif only_overflowed and sample.grad_norm is not None:
-            self.unsound = None  # an fp16 loss scale has settled
+        if sample.wrong or not math.isfinite(sample.loss or 0):
+            self.unsound = self.unsound or sample
+        if sample.grad_norm is not None:
+            self.overflow = None if math.isfinite(sample.grad_norm) else self.overflow or sample
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def read_file(path: Path, step_regex: str | None = None) -> Log:
         best[1] if best else None,
         series[best] if best else Records(),
         loss,
-        watch.cause(None) or _divergence(loss.unsound),
+        watch.cause(None) or _divergence(loss.unsound or loss.overflow),
         watch.resumed,
     )
 

@@ -1,0 +1,261 @@
+import io
+import json
+import math
+from dataclasses import asdict
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tqdm import std, tqdm
+
+from autotune.errors import InputError
+from autotune.probe.lines import LineSplitter
+from autotune.probe.readers.reader import LogReader, check_step_regex, choose_format
+
+
+def megatron(step, ms=250.0, stamp="", loss="2.500000E+00", tail=""):
+    return (
+        f" {stamp} iteration {step:8}/     900 | samples: 64 | elapsed time per iteration (ms): {ms} |"
+        f" lm loss: {loss} | loss scale: 1.0 | grad norm: 0.700 | {tail}"
+    )
+
+
+def nemo(step, seconds=0.25):
+    return (
+        f"Training epoch 1, iteration 0/9 | reduced_train_loss: 2.5 | train_step_timing in s: {seconds} |"
+        f" global_step: {step}"
+    )
+
+
+def titan(step, tps="12,345", loss=2.5, clock="10:00:00"):
+    return (
+        f"[titan] 2026-01-02 {clock},120 - root - INFO - step: {step:2}  loss: {loss:8.5f}  "
+        f"grad_norm:  0.7000  memory:  1.00GiB(2.00%)  tps: {tps}  tflops: 1,001.50  mfu: N/A"
+    )
+
+
+def litgpt(batch, step, ms, last=True):
+    mark = " (step)" * last
+    return f"Epoch 1 | iter {batch} step {step} | loss train: 2.5, val: n/a | iter time: {ms} ms{mark}"
+
+
+def mlperf(step, **stats):
+    return ":::MLLOG " + json.dumps({"time_ms": step, "key": "tracked_stats", "value": stats})
+
+
+def deepspeed(step):
+    return (
+        f"epoch=0/micro_step=8/global_step={step}, RunningAvgSamplesPerSec=9.0, CurrSamplesPerSec=40.5, Mem"
+    )
+
+
+def bar(done, total=50, rate=" 4.00it/s", title=""):
+    return f"{title}{100 * done // total:3}%|██   | {done}/{total} [00:03<00:09, {rate}]"
+
+
+FORMATS = {
+    "megatron": (megatron, 0.25),
+    "nemo": (nemo, 0.25),
+    "torchtitan": (titan, 12345),
+    "litgpt": (lambda step: litgpt(step, step, 250.0), 0.25),
+    "mlperf": (lambda step: mlperf(step, train_step_time=0.25), 0.25),
+    "deepspeed": (deepspeed, 40.5),
+    "hf-trainer": (bar, 0.25),
+    "lightning": (lambda step: bar(step, title="Epoch 0: "), 0.25),
+}
+PREFIXES = ["", " {}: ", "P1 {}: ", "[default{}]:", "(TrainWorker pid=4{}, ip=10.0.0.1) ", "node-{}: "]
+PREFIXES += ["[1,{}]<stdout>:", "job-eval/0 [rank{}]:"]
+
+
+def read(lines, pattern=None):
+    reader = LogReader(pattern)
+    return [sample for line in lines for sample in reader.feed(line)]
+
+
+def column(name, lines, pattern=None):
+    return [value for sample in read(lines, pattern) if (value := getattr(sample, name)) is not None]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_step_counts_once_behind_any_launcher(name):
+    line, value = FORMATS[name]
+    for prefix in PREFIXES:
+        lines = [prefix.format(rank) + line(step) for step in (1, 2, 3) for rank in (0, 1)]
+        assert [(sample.format, sample.value) for sample in read(lines)] == [(name, value)] * 3, prefix
+
+
+@given(st.permutations([0, 1, 2] * 5), st.sampled_from(PREFIXES))
+def test_ranks_may_arrive_in_any_order(order, prefix):
+    lines = [prefix.format(rank) + titan(order[: i + 1].count(rank)) for i, rank in enumerate(order)]
+    assert column("step", lines) == [1, 2, 3, 4, 5]
+
+
+def test_steps_that_run_again_after_a_restart_count_again():
+    assert column("step", map(nemo, [0, 1, 2, 1, 2, 3])) == [0, 1, 2, 1, 2, 3]
+    assert column("step", [titan(1), titan(2), titan(1, clock="10:05:00")]) == [1, 2, 1]
+
+
+def test_megatrons_second_record_is_freed_of_the_first_step():
+    def run(second_ms, *clocks):
+        stamps = [f"[2026-01-02 10:00:{clock}]" for clock in clocks]
+        return column("seconds", map(megatron, (1, 2, 3), (9000, second_ms, 1000), stamps))
+
+    assert run(5000, "09.100000", "10.100000", "11.100000") == [9, 1, 1]
+    assert run(5000, "09.100000", "14.100000", "15.100000") == [9, 5, 1]
+    assert run(5000, "09", "14", "15") == [9, 5, 1]
+
+
+def test_megatrons_bad_numbers():
+    (sample,) = read([megatron(1, loss="NAN", tail="number of nan iterations:   1 |")])
+    assert math.isnan(sample.loss) and sample.wrong
+    assert column("grad_norm", [megatron(1, tail="number of skipped iterations:   1 |")]) == []
+
+
+def test_the_applications_finest_line_is_trusted():
+    lines = ["Step Time : 0.25s GPU utilization: 1.0TFLOP/s/GPU", megatron(1), deepspeed(1), bar(1)]
+    names = column("format", lines)
+    assert choose_format(dict.fromkeys(names, 1)) == "megatron"
+    assert choose_format({"megatron": 0, names[0]: 5}) == "megatron-bridge"
+    assert choose_format({}) is None
+
+
+def test_nemo_in_a_progress_bar():
+    line = "Epoch 0: :  47%|██ | 7/15 [06:19<07:13, reduced_train_loss=2.50, global_step=6.000, "
+    (sample,) = read([line + "train_step_timing in s=1.5e+2]"])
+    assert (sample.format, sample.step, sample.seconds, sample.loss) == ("nemo", 6, 150, 2.5)
+
+
+def test_torchtitans_loss_comes_from_the_last_pipeline_stage():
+    lines = [titan(1, "100", -1), titan(1, "101", 3.0), titan(1).replace("step", "validate step")]
+    assert (column("rate", lines), column("loss", lines)) == ([100], [3.0])
+
+
+def test_a_nan_on_another_rank_is_not_merged_away():
+    assert math.isnan(column("loss", [titan(1), titan(1, loss=math.nan)])[-1])
+
+
+def test_litgpts_micro_batches_add_up_to_steps():
+    tuning = [litgpt(1, 0, 100, False), litgpt(2, 1, 300), litgpt(3, 1, 200, False), litgpt(4, 2, 300)]
+    assert column("seconds", tuning) == pytest.approx([0.4, 0.5])
+    assert column("seconds", [litgpt(4, 1, 100), litgpt(8, 2, 200)]) == pytest.approx([0.4, 0.8])
+
+
+def test_mlperfs_ways_to_report():
+    lines = [
+        mlperf(1, **{"train_step_timing in s": 2}),
+        mlperf(2, throughput=8),
+        mlperf(3, validation_time=9),
+    ]
+    assert [(sample.seconds, sample.rate) for sample in read(lines)] == [(2, None), (None, 8)]
+
+
+def test_deepspeeds_pipeline_line():
+    (sample,) = read(["steps: 3 loss: 2.5000 iter time (s): 0.500 samples/sec: 64.000"])
+    assert (sample.step, sample.seconds, sample.value, sample.loss) == (3, 0.5, 64, 2.5)
+
+
+def test_true_step_times_come_back_out_of_a_real_tqdm(monkeypatch):
+    steps, now, screen = [40, 2, 2, 6, 2, 2], [0], io.StringIO()
+    monkeypatch.setattr(std, "time", lambda: now[0])
+    monkeypatch.setattr(tqdm, "monitor_interval", 0)
+    list(tqdm(range(2), desc="Loading checkpoint shards", file=screen))
+    with tqdm(total=len(steps), file=screen) as training:
+        for index, seconds in enumerate(steps):
+            now[0] += seconds
+            training.update()
+            if index == 2:
+                tqdm(total=99, initial=7, file=screen, leave=False).close()
+    lines = LineSplitter().feed(screen.getvalue().encode())
+    assert column("seconds", lines) == pytest.approx(steps, abs=0.03)
+
+
+def test_other_bars_are_not_training():
+    before = [bar(1, 3, title="Batches: "), bar(1, 4, title="Loading weights: "), bar(5, 9, "900.00it/s")]
+    training = [bar(0, 2, "?it/s"), bar(1, 2), bar(1, 7), "{'loss': 2.5, 'epoch': 1}", bar(2, 2), bar(1, 7)]
+    assert column("total", before + training) == [9, 2, 2]
+
+
+@pytest.mark.parametrize("text", ["{'loss': 2.5, 'grad_norm': inf, ", "{'loss': '2.5', 'grad_norm': 'inf', "])
+def test_hugging_faces_metrics(text):
+    samples = read([text + "'epoch': 0.1}", "{'eval_loss': 9.0, 'epoch': 0.1}"], r"took (\S+)")
+    assert [(s.format, s.value, s.loss, s.grad_norm) for s in samples] == [
+        (name, None, 2.5, math.inf) for name in ("hf-trainer", "regex")
+    ]
+
+
+HALF = "time algbw busbw #wrong"
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "wrong"),
+    [
+        (f"redop root {HALF} {HALF}", "  float  sum -1 1.2e+03 5.0 8.75 0 9.0 5.1 8.9 0", False),
+        (f"redop root {HALF} {HALF}", "  int8  none -1 1200 5.0 8.75 0 9.0 5.1 8.9 12", True),
+        (f"{HALF} {HALF}".replace("#wrong", "error"), "  half 1200 5.0 8.75 2e-07 9.0 5.1 8.9 2e-07", False),
+        (
+            f"root {HALF} i_min i_max {HALF} timestamp",
+            "  f8e4m3 0 1200 5 8.75 0 7 7 9 5 8 N/A 2026-01-02",
+            False,
+        ),
+        (None, "  float  sum -1 1200 5.0 8.75 0 9.0 5.1 8.9 0", False),
+        (None, "  float  sum 1200 5.0 8.75 N/A 9.0 5.1 8.9 N/A", False),
+        (None, "  float  sum -1h:1:1 [0] NCCL INFO Channel 00\n 1200 5.0 8.75 0 9.0 5.1 8.9 0", False),
+    ],
+)
+def test_nccl_tests_layouts(header, row, wrong):
+    text = (f"# size count type {header}\n" if header else "") + f"   1024   256{row}"
+    (sample,) = read(f"[1,0]<stdout>:{line}" for line in text.split("\n"))
+    assert (sample.value, sample.seconds, sample.wrong) == (8.75, 0.0012, wrong)
+
+
+def test_nccl_tests_verdict():
+    footer = "# Out of bounds values : "
+    assert column("wrong", [f"# size {HALF}", f"{footer}0 OK", f"{footer}2 FAILED"]) == [True]
+
+
+@pytest.mark.parametrize(
+    ("text", "loss"),
+    [
+        ("loss=1.25", 1.25),
+        ("Loss: -inf", -math.inf),
+        ("loss 2.5e-1", 0.25),
+        ("val loss: 9.0, train_loss: 3", 3),
+        ("loss=tensor(1.5, device='cuda:0')", 1.5),
+        ("val_loss=9.0 loss scale: 4.0", None),
+        ("the loss information", None),
+    ],
+)
+def test_a_plain_loss_beside_the_users_pattern(text, loss):
+    (sample,) = read([f"step 7 took 0.5. {text}"], r"took ([\d.]+)")
+    assert (sample.format, sample.step, sample.seconds, sample.loss) == ("regex", 7, 0.5, loss)
+
+
+def test_the_users_pattern():
+    assert column("seconds", ["step 2", "step 2", "step x", "step 0", "step nan"], r"step (\S+)") == [2, 2]
+    apart = ["step 1 loss=3.0", "step 1 took 0.5", "step 1 took 0.6", "step 2 took 0.5", "step 2 loss=2.0"]
+    assert column("seconds", apart, r"took (\S+)") == [0.5, 0.5]
+    assert column("loss", apart, r"took (\S+)") == [3, 2]
+    assert column("format", [megatron(1)], r"norm: (\S+)") == ["megatron", "regex"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "fault"), [("(", "not a regular"), ("a", "0 groups"), ("(a)(b)", "2 groups")]
+)
+def test_a_bad_pattern_is_refused(pattern, fault):
+    with pytest.raises(InputError, match=fault):
+        check_step_regex(pattern)
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(list(FORMATS)), st.integers(0, 200), st.text("0.e-|:/ nai{", max_size=9))
+    )
+)
+def test_garbled_lines_never_give_an_impossible_time(damage):
+    lines = []
+    for step, (name, cut, junk) in enumerate(damage):
+        line = FORMATS[name][0](step)
+        lines.append(line[:cut] + junk + line[cut + 2 :])
+    for sample in read(lines, r"time\D*(\S+)"):
+        json.dumps(asdict(sample))
+        assert all(value is None or 0 < value < math.inf for value in (sample.seconds, sample.rate))
