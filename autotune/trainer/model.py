@@ -1,5 +1,6 @@
 """A decoder-only transformer, put together from the parts of a `Kit`."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -38,7 +39,7 @@ class Transformer(nn.Module):
     def _rotation(self, length: int, device: torch.device) -> tuple[Tensor, Tensor]:
         shape = self.kit.shape
         width = shape.head_dim // 4 if shape.neox else shape.head_dim
-        speeds = float(shape.rope_theta) ** (torch.arange(0, width, 2, device=device) / -width)
+        speeds = (torch.arange(0, width, 2, device=device) * (-math.log(shape.rope_theta) / width)).exp()
         angles = torch.arange(length, device=device).view(-1, 1, 1, 1) * speeds
         return angles.cos().to(self.kit.compute_dtype), angles.sin().to(self.kit.compute_dtype)
 

@@ -2,6 +2,7 @@
 
 import gc
 import importlib.util
+import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -85,7 +86,7 @@ def train(model: Transformer, job: Job, mesh: DeviceMesh) -> Iterator[Tensor]:
     runner: nn.Module = model
     if recipe.data_parallel == "ddp":
         runner = nn.parallel.DistributedDataParallel(
-            model, process_group=mesh.get_group("dp"), gradient_as_bucket_view=True, init_sync=False
+            model, process_group=mesh.get_group("dp"), gradient_as_bucket_view=True
         )
     # FSDP casts the weights as it gathers them, and LoRA's are stored in bf16.
     casts = recipe.bf16 and recipe.data_parallel == "ddp" and not recipe.lora
@@ -110,7 +111,8 @@ def batches(job: Job, replicas: int, replica: int) -> Iterator[Tensor]:
     units = recipe.seq // recipe.length_unit
     while True:
         draws = torch.rand(replicas * recipe.batch, length + 1, generator=generator, device=job.device)
-        yield (job.shape.vocab ** draws.chunk(replicas)[replica]).long().sub(1).T.contiguous()
+        rarity = draws.chunk(replicas)[replica].mul(math.log(job.shape.vocab)).exp()
+        yield (rarity.long().clamp(max=job.shape.vocab) - 1).T.contiguous()
         if recipe.vary_lengths:
             length = lengths.randint((units + 1) // 2, units) * recipe.length_unit
 

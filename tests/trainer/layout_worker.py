@@ -37,6 +37,9 @@ def run(words):
 if __name__ == "__main__":
     cases = Path(sys.argv[1])
     join_ranks(torch.device("cpu"))
+    torch.compiler.set_stance(
+        force_backend="aot_eager"
+    )  # traces forward and backward, but runs no C++ compiler
     register_optimizer_step_pre_hook(keep_gradients)
     results = {name: run(words) for name, words in json.loads(cases.read_text()).items()}
     torch.save(results, cases.with_name(f"rank{dist.get_rank()}.pt"))

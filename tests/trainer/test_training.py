@@ -50,9 +50,11 @@ LAYOUTS = {  # name: ranks, tensor-parallel size, arguments
     "tp-sp-ddp": (4, 2, f"{SP} --recompute true"),
     "tp4-sp": (4, 4, SP),
     "fsdp4": (4, 1, FSDP),
+    "compiled": (2, 2, f"{SP} {FSDP} --recompute true --compile true"),
 }
 CASES = [
-    *((job, layout) for job in ("llama", "lora") for layout in LAYOUTS),
+    *(("llama", layout) for layout in LAYOUTS),
+    *(("lora", layout) for layout in LAYOUTS if layout != "compiled"),
     *((job, layout) for job in ("gemma", "pythia", "mixtral") for layout in ("tp", "tp-sp-fsdp")),
     *((job, layout) for job in ("bf16", "bf16-lora") for layout in ("tp-sp-ddp", "tp-sp-fsdp")),
     ("varying", "fsdp"),
