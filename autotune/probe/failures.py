@@ -61,6 +61,10 @@ _CAUSE_OF = {fragment: cause for cause in CAUSES for fragment in cause.fragments
 _SEARCHES = _by_common_word([*_CAUSE_OF, *RESUMED, _TRACEBACK, *_HARMLESS_TRACEBACK])
 
 
+def _fragments_in(lower: str) -> list[str]:
+    return [part for word, parts in _SEARCHES if word in lower for part in parts if part in lower]
+
+
 class FailureWatch:
     """Takes every line of a job's output."""
 
@@ -71,9 +75,15 @@ class FailureWatch:
         self._open_tracebacks = 0
         self._harmless_tracebacks = 0
 
+    def feed_all(self, lines: list[str]) -> None:
+        """The same as feeding each, but quicker where most batches hold nothing of interest."""
+        if self._open_tracebacks or _fragments_in("\n".join(lines).lower()):
+            for line in lines:
+                self.feed(line)
+
     def feed(self, line: str) -> None:
         lower = line.lower()
-        found = [part for word, parts in _SEARCHES if word in lower for part in parts if part in lower]
+        found = _fragments_in(lower)
         if not found and not self._open_tracebacks:
             return
         if self.resumed is None and set(found) & set(RESUMED) and not _NOT_RESUMED.search(lower):

@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -201,3 +202,12 @@ def test_framework_names():
     assert launched(f"{MEGATRON} --save /c", "none") == f"{MEGATRON} --save /c"
     assert "steps_per_print" in logging_hint("deepspeed")
     assert "--step-regex" in logging_hint(None)
+
+
+@pytest.mark.parametrize(
+    ("example", "override"),
+    [("megatron", "without --save"), ("bridge", "checkpoint.save=null"), ("torchtitan", "--dump_folder")],
+)
+def test_the_examples_plan_safe_probes(example, override):
+    script = Path(__file__).parents[2] / "examples" / example / "run.sh"
+    assert override in subprocess.check_output([script, "--dry-run", "--stack", "8xh100"], text=True)

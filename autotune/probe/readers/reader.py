@@ -78,11 +78,20 @@ class LogReader:
         self._corrections: dict[str, Correction] = {}
 
     def feed(self, line: str) -> list[Sample]:
-        samples = []
-        for marker, parse in self._parsers:
-            if marker in line and (sample := parse(line)) and (news := self._merge(_checked(sample), line)):
-                samples.append(news)
-        return samples
+        return self._read([line], self._parsers)
+
+    def feed_all(self, lines: list[str]) -> list[Sample]:
+        """The same as feeding each, but quicker."""
+        text = "\n".join(lines)
+        return self._read(lines, [(marker, parse) for marker, parse in self._parsers if marker in text])
+
+    def _read(self, lines: list[str], parsers: list[tuple[str, Parser]]) -> list[Sample]:
+        return [
+            news
+            for line in lines
+            for marker, parse in parsers
+            if marker in line and (sample := parse(line)) and (news := self._merge(_checked(sample), line))
+        ]
 
     def _merge(self, sample: Sample, line: str) -> Sample | None:
         name, step = sample.format, sample.step
@@ -98,7 +107,8 @@ class LogReader:
             return news
         if name not in self._corrections:
             self._corrections[name] = correction()
-        return replace(news, seconds=self._corrections[name](step, news.value, line) or None)
+        seconds = self._corrections[name](step, news.value, line) or None
+        return news if seconds == news.seconds else replace(news, seconds=seconds)
 
 
 def _checked(sample: Sample) -> Sample:

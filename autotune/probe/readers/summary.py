@@ -72,14 +72,13 @@ def read_file(path: Path, step_regex: str | None = None) -> Log:
     series: dict[tuple[str, str | None, int | None], Records] = defaultdict(Records)
     losses: dict[str, Losses] = defaultdict(Losses)
     for lines in _lines(path):
-        for line in lines:
-            watch.feed(line)
-            for sample in reader.feed(line):
-                losses[sample.format].add(sample)
-                if sample.value is not None:
-                    key = (sample.format, sample.unit, sample.total)
-                    if sample.total is None or key in series or len(series) < _MAX_BARS:
-                        series[key].add(sample.value, sample)
+        watch.feed_all(lines)
+        for sample in reader.feed_all(lines):
+            losses[sample.format].add(sample)
+            if sample.value is not None:
+                key = (sample.format, sample.unit, sample.total)
+                if sample.total is None or key in series or len(series) < _MAX_BARS:
+                    series[key].add(sample.value, sample)
 
     counts = {name: 1 for name, _, _ in series}
     if "deepspeed" in counts and losses.get("hf-trainer", Losses()).last is None:
