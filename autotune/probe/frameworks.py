@@ -22,7 +22,6 @@ TRACKERS_OFF = {
     "TRACKIO_DIR": "{probe_dir}/trackio",
     # MLflow has no off switch, so it gets a store of the probe's own.
     "MLFLOW_TRACKING_URI": "sqlite:///{probe_dir}/mlflow.db",
-    "DISABLE_MLFLOW_INTEGRATION": "TRUE",
 }
 """Variables for every probe. `{probe_dir}` in a value is filled in like the one in a command."""
 

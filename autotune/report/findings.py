@@ -18,7 +18,6 @@ from autotune.search.confirm import Confirmation
 REAL_COMMAND = "the real command"
 """The label of the one baseline that runs without --probe-args before the confirmation."""
 
-_GAINS = {"step-time": "faster steps", "startup": "faster start-up", "job-time": "faster job"}
 _UNFINISHED = {
     "running": ("Still searching", "There is no verdict until the confirmation has run."),
     "interrupted": ("Stopped before a verdict", "`autotune resume` carries on from here."),
@@ -63,7 +62,7 @@ class Comparison(NamedTuple):
     name: str
     baseline: str
     candidate: str
-    gain: str
+    change: str
     interval: str
 
 
@@ -101,12 +100,12 @@ class Findings:
         kind, evidence = self.preset.verdict, self.evidence
         gain = interval = ""
         if evidence.speedup:
-            share = words.gain(evidence.speedup, self.objective)
-            gain = f"{share:.1%} {_GAINS.get(self.objective, 'less memory')}"
-            estimate, ends = words.gains(Ratio(evidence.speedup, evidence.interval), self.objective)
-            subject = "Gain" if kind == "improved" else "Best candidate:"
-            interval = f"{subject} {estimate} ({evidence.speedup:.3f}\N{MULTIPLICATION SIGN}), "
-            interval += f"95% interval {ends}" if evidence.interval else ends
+            gain = f"{1 - 1 / evidence.speedup:.1%} less {self.measure}"
+            subject = "Baseline over preset" if self.objective == "memory" else "Speed-up"
+            subject = subject if kind == "improved" else "Best candidate:"
+            ends = " to ".join(f"{end:.3f}" for end in evidence.interval or ())
+            interval = f"{subject} {evidence.speedup:.3f}\N{MULTIPLICATION SIGN} "
+            interval += f"(95% interval {ends})" if ends else "(no interval)"
             if evidence.pairs:
                 interval += f", from {counted(evidence.pairs, 'pair')} of fresh launches"
         headlines = {"improved": gain or "Improved", "no_gain": "Keep your defaults"}
@@ -191,12 +190,8 @@ class Findings:
             values = [[value for probe in side if (value := read(probe)) is not None] for side in sides]
             if any(values):
                 baseline, candidate = (show(statistics.fmean(side)) if side else "" for side in values)
-                gain = (
-                    words.gains(ratios[objective], objective)
-                    if objective in ratios and all(values)
-                    else ("", "")
-                )
-                rows.append(Comparison(name, baseline, candidate, *gain))
+                change = words.change(ratios[objective]) if objective in ratios and all(values) else ("", "")
+                rows.append(Comparison(name, baseline, candidate, *change))
         return rows
 
     def failures(self) -> list[FailureRow]:

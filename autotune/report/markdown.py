@@ -23,9 +23,9 @@ def render_markdown(setup: Setup, probes: Sequence[Probe], preset: Preset | None
     compared = [
         row
         for row in reversed(findings.comparisons())
-        if row.candidate and (row.gain or row.baseline != row.candidate)
+        if row.candidate and (row.change or row.baseline != row.candidate)
     ]
-    blocks.append(_table(("", "Baseline", name, "Gain", "95% interval"), compared))
+    blocks.append(_table(("", "Baseline", name, "Change", "95% interval"), compared))
 
     facts = {
         "Search": [f"{label} {value}" for label, value in findings.figures()],

@@ -49,15 +49,11 @@ def span(ratio: Ratio) -> str:
     return " to ".join(percent(end - 1) for end in ratio.interval) if ratio.interval else "no interval"
 
 
-def gain(speedup: float, objective: str) -> float:
-    """How much faster, or how much less memory, given the baseline's cost over the other's."""
-    return 1 - 1 / speedup if objective == "memory" and speedup > 0 else speedup - 1
-
-
-def gains(speedup: Ratio, objective: str) -> tuple[str, str]:
-    """A gain and its interval."""
-    ends = " to ".join(percent(gain(end, objective)) for end in speedup.interval or ())
-    return percent(gain(speedup.estimate, objective)), ends or "no interval"
+def change(speedup: Ratio) -> tuple[str, str]:
+    """How the cost changes, and its interval, given the baseline's cost over the other's."""
+    ends = speedup.interval
+    inverse = Ratio(1 / speedup.estimate, (1 / ends[1], 1 / ends[0]) if ends and min(ends) > 0 else None)
+    return percent(inverse.estimate - 1), span(inverse)
 
 
 def settings(flags: Config) -> list[str]:
@@ -65,5 +61,5 @@ def settings(flags: Config) -> list[str]:
 
 
 def _digits(value: float, digits: int) -> str:
-    whole = len(str(int(abs(value))))
+    whole = len(str(int(abs(float(f"{value:.{digits}g}")))))
     return f"{value:,.{max(digits - whole, 0)}f}"

@@ -45,9 +45,7 @@ def show(tab, tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "headline"),
-    list(
-        zip(KINDS, ("6.2% faster", "Keep your", "not confirmed", "Still", "Stopped", "failed"), strict=True)
-    ),
+    list(zip(KINDS, ("5.8% less", "Keep your", "not confirmed", "Still", "Stopped", "failed"), strict=True)),
 )
 def test_the_verdict_comes_first_and_the_page_fits(show, kind, headline):
     page = show(made_up_study(kind))

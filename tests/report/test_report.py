@@ -37,7 +37,7 @@ def test_a_study_cut_short_has_a_report(render, count):
 def test_launches_without_noise_or_steps_can_be_drawn():
     setup, probes, preset = made_up_study()
     same = [replace(probe, cost=0.5, steps_s=()) for probe in probes]
-    assert "500 ms" in render_html(setup, same, preset)
+    assert "500.0 ms" in render_html(setup, same, preset)
 
 
 @both_formats
@@ -45,8 +45,8 @@ def test_a_memory_gain_is_the_share_saved(render):
     setup, probes, preset = made_up_study()
     evidence = replace(preset.evidence, objective="memory", speedup=1.25, interval=(1.2, 1.3))
     text = render(setup, probes, replace(preset, evidence=evidence))
-    assert "20.0% less memory" in text
-    assert "+16.7% to +23.1%" in text
+    assert "20.0% less peak memory" in text
+    assert "\N{MINUS SIGN}23.1% to \N{MINUS SIGN}16.7%" in text
 
 
 @both_formats
@@ -110,7 +110,7 @@ def test_the_command(cli, tmp_path):
             study.finish(probe)
         study.preset_path.write_text(preset_yaml(preset))
     assert cli("report", "study").stdout == "study/report.html\n"
-    assert "<h1>6.2% faster steps</h1>" in (tmp_path / "study/report.html").read_text()
+    assert "<h1>5.8% less step time</h1>" in (tmp_path / "study/report.html").read_text()
     cli("report", "study", "-o", "short.md")
     assert cli("report", "study", "--format", "markdown").stdout == (tmp_path / "short.md").read_text()
     assert "is not a study" in cli("report", "nowhere", code=2).stderr
