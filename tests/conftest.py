@@ -11,6 +11,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+os.environ["OMP_NUM_THREADS"] = "1"  # spinning threads crawl when tests share the cores
 
 
 def pytest_runtest_setup(item):

@@ -1,6 +1,7 @@
 """A stand-in trainer whose printed times and faults follow from its flags and the probe's number.
 
-Its one argument is JSON. In each table a key is NAME=VALUE, a bare NAME (unset), or "*".
+Its one argument is JSON. In each table a key is NAME=VALUE, a word of the command line, or "*";
+"!" before a key negates it.
 """
 
 import json
@@ -16,6 +17,8 @@ words = set(sys.argv[2:])
 
 def matching(table):
     def holds(key):
+        if key.startswith("!"):
+            return not holds(key[1:])
         name, has_value, value = key.partition("=")
         return key == "*" or key in words or (os.environ.get(name) == value if has_value else False)
 
@@ -37,7 +40,6 @@ luck = random.Random(f"{plan.get('seed', 0)}/{number}")
 step_s = 1 + luck.gauss(0, plan.get("noise", 0.003))
 for factor in matching("speed"):
     step_s *= factor
-time.sleep(sum(matching("startup_s")))
 held = [b"x" * megabytes * 2**20 for megabytes in matching("hold_mb")]
 for step in range(plan.get("steps", 30)):
     seconds = step_s * (3 if step == 0 else luck.gauss(1, 0.002))

@@ -1,0 +1,147 @@
+"""Probes that are fast for the wrong reason, and probes that fail."""
+
+import shlex
+import sys
+
+import pytest
+from support.searches import job, outcomes_with, preset, probes
+
+FLAGS = {"FLAG_BAD": [1], "FLAG_GOOD": [1]}
+SPEED = {"FLAG_BAD=1": 0.7, "FLAG_GOOD=1": 0.95}
+
+
+def assert_only_the_sound_flag(folder):
+    assert (preset(folder)["verdict"], preset(folder)["env"]) == ("improved", {"FLAG_GOOD": "1"})
+
+
+@pytest.mark.parametrize("loss", [1.1, "nan"])
+def test_the_fastest_flag_is_rejected_if_its_loss_is_wrong(search, tmp_path, loss):
+    search(FLAGS, job(speed=SPEED, loss={"FLAG_BAD=1": loss}), "--probes", 18)
+    assert outcomes_with(tmp_path, "FLAG_BAD") == {"diverged"}
+    assert_only_the_sound_flag(tmp_path)
+
+
+def test_a_job_without_a_loss_is_tuned_and_says_so(search, tmp_path):
+    done = search({"FLAG_GOOD": [1]}, job(speed=SPEED, print_loss=False), "--probes", 12)
+    assert_only_the_sound_flag(tmp_path)
+    assert "loss was not checked" in done.stdout
+    assert "loss was not checked" in (tmp_path / "study" / "preset.yaml").read_text()
+
+
+@pytest.mark.parametrize("wrapper", ["export FLAG_BAD=0", "unset FLAG_BAD"])
+def test_a_flag_that_the_script_overwrites_leaves_the_search(search, tmp_path, wrapper):
+    done = search(FLAGS, ["bash", "-c", f"{wrapper}; exec {shlex.join(job(speed=SPEED))}"], "--probes", 18)
+    assert [p.outcome for p in probes(tmp_path) if "FLAG_BAD" in p.flags] == ["not_applied"]
+    assert "Not applied" in done.stderr
+    assert_only_the_sound_flag(tmp_path)
+
+
+def test_a_flag_that_the_python_code_overwrites_is_noticed(search, tmp_path):
+    (tmp_path / "train.py").write_text("import os\nos.environ['FLAG_BAD'] = '0'\nprint('step_time=1\\n' * 9)")
+    search({"FLAG_BAD": [1]}, [sys.executable, "train.py"], "--probes", 6)
+    assert outcomes_with(tmp_path, "FLAG_BAD") == {"not_applied"}
+
+
+def test_an_argument_that_a_wrapper_drops_is_noticed(search, tmp_path):
+    (tmp_path / "train.sh").write_text(shlex.join(job()))
+    search({"fast": {"arg": "--fast {value}", "values": [1]}}, ["bash", "train.sh"], "--probes", 6)
+    assert outcomes_with(tmp_path, "fast") == {"not_applied"}
+
+
+def test_what_nccl_says_it_read_overrules_the_environment(search, tmp_path):
+    script = "echo 'n:1:1 [0] NCCL INFO NCCL_MIN_CTAS set by environment to 4.'; yes step_time=1 | head -9"
+    search({"NCCL_MIN_CTAS": [16]}, ["sh", "-c", script], "--probes", 6)
+    assert outcomes_with(tmp_path, "NCCL_MIN_CTAS") == {"not_applied"}
+
+
+def test_a_flag_that_leaks_is_rejected(search, tmp_path):
+    search(FLAGS, job(speed=SPEED, leak_mb={"FLAG_BAD=1": 4}, sleep=0.03, steps=24), "--probes", 16)
+    assert outcomes_with(tmp_path, "FLAG_BAD") == {"oom"}
+    assert_only_the_sound_flag(tmp_path)
+
+
+def test_a_launcher_that_forwards_only_some_variables(search, tmp_path):
+    launcher = 'exec env -i PYTHONPATH="$PYTHONPATH" AUTOTUNE_PROBE=$AUTOTUNE_PROBE'
+    launcher += ' ${FLAG_GOOD:+FLAG_GOOD=$FLAG_GOOD} "$@"'
+    search(FLAGS, ["sh", "-c", launcher, "sh", *job(speed=SPEED)], "--probes", 18)
+    assert outcomes_with(tmp_path, "FLAG_BAD") == {"not_applied"}
+    assert_only_the_sound_flag(tmp_path)
+
+
+def test_the_shim_carries_flags_past_a_launcher_that_resets_everything(search, tmp_path):
+    """Like an image, the launcher also sets a variable of its own, which only the shim can remove."""
+    launcher = ["env", "-i", "PATH=/usr/bin:/bin", "FLAG_SLOW=1", "{shim}"]
+    command = job(speed={"FLAG_GOOD=1": 0.95, "FLAG_SLOW=1": 1.2})
+    flags = {"FLAG_GOOD": [1], "FLAG_IDLE": [1], "FLAG_SLOW": {"values": [0, 1], "default": 0}}
+    done = search(flags, launcher + command, "--probes", 20)
+    assert preset(tmp_path)["env"] == {"FLAG_GOOD": "1", "FLAG_SLOW": "0"}
+    assert "hook did not report" not in done.stderr
+
+
+def test_each_failure_gets_its_cause(search, tmp_path):
+    messages = {
+        "FLAG=oom": "Cuda failure 'out of memory'",
+        "FLAG=invalid": "RuntimeError: Unrecognized CachingAllocator option: x",
+        "FLAG=crashed": "something else",
+    }
+    command = job(fail=messages, hang={"FLAG=timeout": 1})
+    search({"FLAG": ["oom", "invalid", "crashed", "timeout"]}, command, "--probes", 20, "--timeout", "8s")
+    assert sorted((p.flags["FLAG"], p.outcome) for p in probes(tmp_path) if p.flags) == [
+        (name, name) for name in ("crashed", "invalid", "oom", "timeout")
+    ]
+
+
+def test_a_bad_node_or_a_taken_port_is_retried_and_costs_no_budget(search, tmp_path):
+    faults = {
+        0: "The server socket has failed to listen on any local address",
+        3: "uncorrectable ECC error encountered",
+    }
+    search({"FLAG_GOOD": [1]}, job(speed=SPEED, fail_at=faults), "--probes", 9)
+    outcomes = [probe.outcome for probe in probes(tmp_path)]
+    assert [n for n, outcome in enumerate(outcomes) if outcome == "node_failed"] == [0, 3]
+    assert_only_the_sound_flag(tmp_path)
+
+
+def test_a_node_that_always_fails_stops_the_study(search):
+    done = search(FLAGS, job(fail={"*": "uncorrectable ECC error encountered"}), code=1)
+    assert "5 probes in a row were lost" in done.stderr
+
+
+def test_a_failing_baseline_stops_the_study_and_can_be_put_right(search, cli, tmp_path):
+    done = search(FLAGS, job(fail={"*": "context\nCUDA out of memory. Tried to allocate"}), code=1)
+    assert "baseline failed (oom)" in done.stderr and "  context" in done.stderr
+    assert "failed" in cli("status", "study").stdout
+    search({"FLAG_GOOD": [1]}, job(speed=SPEED), "--probes", 12)
+    assert_only_the_sound_flag(tmp_path)
+
+
+def test_too_few_steps_names_the_logging_option(search):
+    line = (
+        "iteration 100/ 100 | consumed samples: 8 | elapsed time per iteration (ms): 5.0 | lm loss: 1.0E+00 |"
+    )
+    done = search(FLAGS, ["sh", "-c", f"echo '{line}'"], code=1, regex=None)
+    assert "--log-interval 1" in done.stderr
+
+
+def test_a_regex_that_never_matches_is_an_error(search):
+    assert "--step-regex matched 0" in search(FLAGS, job(), code=1, regex=r"nothing=(\d+)").stderr
+
+
+def test_a_probe_that_resumes_from_an_earlier_one_is_detected(search):
+    line = (
+        "iteration $i/ 999 | consumed samples: 8 | elapsed time per iteration (ms): 5.0 | lm loss: 1.0E+00 |"
+    )
+    script = f'at=$(cat saved || echo 0); for i in $(seq $((at+1)) $((at+9))); do echo "{line}"; done; echo $i > saved'
+    done = search(FLAGS, ["bash", "-c", script], code=1, regex=None)
+    assert "resumed from an earlier probe" in done.stderr and "{probe_dir}" in done.stderr
+
+
+def test_secrets_reach_the_job_and_nothing_else(search, cli, tmp_path):
+    secret = "hf_" + "a1" * 16
+    script = 'echo "given $2"; test "$2" = "$EXPECTED" && yes step_time=1 | head -9'
+    command = ["sh", "-c", script, "sh", "--hf-token", secret]
+    done = search({"FLAG": [1]}, command, "--probes", 3, env={"EXPECTED": secret})
+    stored = [path.read_text(errors="replace") for path in (tmp_path / "study").rglob("*") if path.is_file()]
+    assert not any(secret in text for text in [done.stdout, done.stderr, *stored])
+    assert any("given ***" in text for text in stored)
+    assert "Repeat the search command" in cli("resume", "study", code=2).stderr
