@@ -1,0 +1,100 @@
+"""What autotune itself costs: `--help`, the time added to a probe, and the hook's share of a step.
+
+python benchmarks/overhead.py
+"""
+
+import queue
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+from unittest import mock
+
+from scipy import stats
+
+import autotune
+from autotune.probe.link import SupervisorLink
+from autotune.records.config import Settings
+from autotune.records.launch import ProbeSpec
+from autotune.study.store import Study
+from autotune.tuning import loop
+
+PRINTER = [sys.executable, "-c", "print('step_time=1\\n' * 40)"]
+STEPPER = """
+import time, torch
+weight = torch.nn.Parameter(torch.ones(8))
+optimizer = torch.optim.SGD([weight], lr=0)
+for count in (100, 5000):
+    began = time.perf_counter()
+    for _ in range(count):
+        weight.sum().backward()
+        optimizer.step()
+print((time.perf_counter() - began) / count)
+"""
+
+
+def show(name: str, seconds: list[float], target_s: float, less: float = 0.0) -> None:
+    mean, half = statistics.fmean(seconds) - less, stats.t.ppf(0.975, len(seconds) - 1) * stats.sem(seconds)
+    print(
+        f"{name}: {1000 * mean:.3g} ms ± {1000 * half:.2g} (95%, n={len(seconds)}); target {1000 * target_s:g} ms"
+    )
+
+
+def timed(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def wall(command: list[str]) -> float:
+    return timed(lambda: subprocess.run(command, stdout=subprocess.DEVNULL, check=True))
+
+
+def probe_cycles(folder: Path) -> list[float]:
+    """From one launch of a real search to the next, less the planner's time."""
+    (folder / "space.yaml").write_text("flags: {" + ", ".join(f"F{n}: [1, 2]" for n in range(20)) + "}")
+    planning: dict[int, float] = {}
+    real = loop.next_launch
+
+    def next_launch(domain, goal, probes, **moment):
+        began = time.perf_counter()
+        answer = real(domain, goal, probes, **moment)
+        planning[len(probes)] = time.perf_counter() - began
+        return answer
+
+    with mock.patch.object(loop, "next_launch", next_launch):
+        spaces = [folder / "space.yaml"]
+        autotune.tune(
+            PRINTER, study=folder / "study", spaces=spaces, probes=100, step_regex=r"step_time=(\d+)"
+        )
+    probes = Study.open(folder / "study").probes[2:]
+    return [
+        after.started_at - before.started_at - planning[after.number] for before, after in pairwise(probes)
+    ]
+
+
+def hook_costs(folder: Path) -> list[float]:
+    """Seconds a step, in pairs of launches with and without it."""
+    events: queue.SimpleQueue = queue.SimpleQueue()
+    link = SupervisorLink(events.put)
+    command, costs = (sys.executable, "-c", STEPPER), []
+    for number in range(5):
+        link.start(ProbeSpec(number, command, Settings(), str(folder / "probe")))
+        while events.get().kind != "exit":
+            pass
+        hooked = (folder / "probe" / "output.log").read_text().split()[-1]
+        costs.append(float(hooked) - float(subprocess.check_output(command)))
+    link.close()
+    return costs
+
+
+if __name__ == "__main__":
+    show("autotune --help", [wall([sys.executable, "-m", "autotune", "--help"]) for _ in range(20)], 0.4)
+    with tempfile.TemporaryDirectory() as scratch:
+        bare = statistics.fmean(wall(PRINTER) for _ in range(50))
+        show("added to a probe", probe_cycles(Path(scratch)), 0.05, less=bare)
+        show("the hook, per step", hook_costs(Path(scratch)), 0.0005)

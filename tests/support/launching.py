@@ -1,0 +1,30 @@
+"""One launch through a real supervisor."""
+
+import queue
+
+from autotune.probe.link import SupervisorLink
+from autotune.probe.readings import Readings
+from autotune.records.config import Settings
+from autotune.records.launch import ProbeSpec
+
+
+class Launch:
+    def __init__(self, folder, command, settings=None, env=None, **spec):
+        self.events = queue.SimpleQueue()
+        self.readings = Readings()
+        self.folder = folder / "probe"
+        self.link = SupervisorLink(self.events.put, env)
+        command = tuple(map(str, command))
+        self.link.start(ProbeSpec(0, command, settings or Settings(), str(self.folder), str(folder), **spec))
+
+    def finish(self):
+        try:
+            while not self.readings.over:
+                self.readings.feed(self.events.get(timeout=300))
+        finally:
+            self.link.close()
+        return self.readings
+
+    @property
+    def log(self):
+        return (self.folder / "output.log").read_text()
