@@ -12,7 +12,7 @@ def run(
     command: Annotated[
         list[str],
         typer.Argument(
-            metavar="-- COMMAND...", help="The job. Argument flags replace {args}, or else are appended."
+            metavar="COMMAND", help="The job, after --. Argument flags replace {args}, or else are appended."
         ),
     ],
 ) -> None:

@@ -15,6 +15,7 @@ ARGS_VARIABLE = "AUTOTUNE_ARGS"
 _ASSIGNMENT = re.compile(rf"({NAME})(\+?)=(.*)", re.DOTALL)
 _ENV_LINE = re.compile(rf"\s*({NAME})\s*=(.*)")
 _EXPORT_ITEM = re.compile(r"""'([^']*)'(?=,|$)|"([^"]*)"(?=,|$)|([^,]+)""")
+_ALL_EXPORT = re.compile(r"^[ \t]*set (?:-[a-z]*a|-o allexport)", re.MULTILINE)
 _KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "time", "exec", "nohup", "$"}
 _DECLARERS = {"export", "declare", "typeset", "readonly", "local"}
 _SHELLS = {"bash", "sh", "zsh", "sbatch"}
@@ -40,6 +41,8 @@ class Assignment:
     `${X:-default}`. Otherwise `value` still has the expansion in it."""
     closed: bool = True
     """False if a quote or bracket in the value never ends, and so takes in the rest of the file."""
+    exported: bool = True
+    """False for a script's own variable, which the programs that it starts do not get."""
 
 
 def read_assignments(text: str, file_name: str = "") -> list[Assignment]:
@@ -49,7 +52,15 @@ def read_assignments(text: str, file_name: str = "") -> list[Assignment]:
         return [Assignment(line[1], line[2], number) for number, line in enumerate(lines, 1) if line]
     if _is_env_file(text, file_name):
         return list(_env_file(text))
-    return list(_script(Scanner(text)))
+    scanner = Scanner(text)
+    assignments = list(_script(scanner))
+    exports_all = _ALL_EXPORT.search(text)
+    return [
+        found
+        if found.exported or not (exports_all or found.name in scanner.exported)
+        else replace(found, exported=True)
+        for found in assignments
+    ]
 
 
 def _is_env_file(text: str, file_name: str) -> bool:
@@ -73,7 +84,7 @@ def _env_file(text: str) -> Iterator[Assignment]:
         if entry and not _suits_a_shell(line):
             yield Assignment(entry[1], re.split(r"\s#", entry[2])[0].strip(), number)
         else:
-            yield from _script(Scanner(line, number, outer))
+            yield from (replace(found, exported=True) for found in _script(Scanner(line, number, outer)))
 
 
 def _suits_a_shell(line: str) -> bool:
@@ -113,6 +124,8 @@ def _command(words: list[Word], scanner: Scanner) -> Iterator[Assignment]:
     own = [found for word in words[:start] for found in _assignment(word)]
     if program in _DECLARERS:
         own += [found for word in arguments for found in _assignment(word)]
+        if program == "export" or any(re.fullmatch("-[a-z]*x[a-z]*", word.text) for word in arguments):
+            scanner.exported.update(word.text.partition("=")[0] for word in arguments)
     elif program == "setenv" and len(arguments) == 2:
         own += _assignment(replace(arguments[1], text=f"{arguments[0].text}={arguments[1].text}"))
     elif program in ("unset", "unsetenv") and all(word.text != "-f" for word in arguments):
@@ -125,8 +138,8 @@ def _command(words: list[Word], scanner: Scanner) -> Iterator[Assignment]:
         yield from own
         yield from _passed_on(words[start:], scanner)
         return
-    yield from own
     for found in own:
+        yield replace(found, exported=found.value is None or program == "setenv")
         if found.value is None:
             scanner.variables.pop(found.name, None)
         else:

@@ -1,5 +1,6 @@
 """Loading a preset from its file, from a study, or from a script or env file of variables."""
 
+import json
 import logging
 import re
 import shlex
@@ -28,7 +29,9 @@ _KEYS = (
 )
 _PYTHON = ("gc_interval", "gc_threshold", "gc_freeze")
 _SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
-_MAX_INT = 2**31 - 1  # what gc.set_threshold takes
+_WHOLE = re.compile(r"0*([1-9][0-9]{0,8})(?:\.0*)?")
+_ESCAPE_OR_PAIR = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
+_SETS_A_NAME = re.compile(rf"^(?:export )?({NAME})=", re.MULTILINE)
 _CURLY = re.compile("[\u2018-\u201f]")
 _CURLY_ADVICE = "has curly quotes, which a job would see. Use straight ones."
 _LOOKS_LIKE_YAML = re.compile(r"""\A\s*\{\s*["']?\w+["']?\s*:|^["']?format["']?[ \t]*:""", re.MULTILINE)
@@ -41,12 +44,11 @@ def load_preset(path: str | Path) -> Preset:
     file = preset_file(path)
     text = read_text(file)
     if file.suffix.lower() in (".yaml", ".yml", ".json") or _LOOKS_LIKE_YAML.search(text):
-        preset = _Document(str(file)).preset(parse_yaml(text, str(file)))
+        preset = _Document(str(file)).preset(parse_yaml(_as_yaml(text), str(file)))
     else:
         preset = Preset(_variables(text, file))
     count = len(preset.settings.env) + len(preset.settings.unset) + len(preset.settings.python)
-    if max(count, len(preset.flags)) > MAX_FLAGS:
-        raise InputError(f"{file} has more than the limit of {MAX_FLAGS} flags.")
+    _check_count(max(count, len(preset.flags)), file)
     return preset
 
 
@@ -62,13 +64,28 @@ def preset_file(path: str | Path) -> Path:
     return file
 
 
+def _check_count(flags: int, file: Path) -> None:
+    if flags > MAX_FLAGS:
+        raise InputError(f"{file} has more than the limit of {MAX_FLAGS} flags.")
+
+
+def _as_yaml(text: str) -> str:
+    """JSON may write a character such as an emoji as two escapes, which YAML does not take."""
+    if not text.lstrip().startswith("{"):
+        return text
+    return _ESCAPE_OR_PAIR.sub(lambda match: json.loads(f'"{match[0]}"') if match[1] else match[0], text)
+
+
 def _variables(text: str, file: Path) -> Settings:
+    _check_count(len(set(_SETS_A_NAME.findall(text))), file)  # before the slower, exact reading
     assignments = read_assignments(text, file.name)
     if not assignments:
         raise InputError(f"{file} sets no variables. Give lines of NAME=value, or a preset with `format: 1`.")
     last = {found.name: found for found in assignments}
-    if len(last) > MAX_FLAGS:
-        raise InputError(f"{file} has more than the limit of {MAX_FLAGS} flags.")
+    if any(found.exported and found.value is not None for found in assignments):
+        last = {found.name: found for found in assignments if found.exported}
+        if private := dict.fromkeys(found.name for found in assignments if found.name not in last):
+            _log.warning(f"{file}: left out, because the script does not export them: {', '.join(private)}.")
     args = _args(last.pop(ARGS_VARIABLE, None), file)
     contested = {found.name for found in assignments if found.value != last.get(found.name, found).value}
     values = {}
@@ -142,7 +159,7 @@ class _Document:
         number = root.get(Text("format"))
         if number is None:
             raise self._error(None, f"`format` is missing. Start the preset with `format: {FORMAT}`.")
-        whole = re.fullmatch(r"0*([1-9][0-9]{0,8})(?:\.0*)?", str(number))
+        whole = _WHOLE.fullmatch(str(number))
         if not whole:
             raise self._error(number, f"the format must be {FORMAT}, not {number}.")
         if int(whole[1]) > FORMAT:
@@ -174,20 +191,18 @@ class _Document:
     def _python(self, table: Table) -> dict[str, int]:
         python: dict[str, int] = {}
         for name, value in table.items():
+            typed = value.lower() if isinstance(value, str) else ""
             if name not in _PYTHON:
                 raise self._error(name, f"unknown Python setting {name}.{suggest(name, _PYTHON)}")
-            if name == "gc_freeze":
-                if str(value).lower() not in _SWITCH:
-                    raise self._error(name, f"gc_freeze must be true or false, not {value}.")
-                if _SWITCH[value.lower()]:
-                    python["gc_freeze"] = True
-            elif (
-                re.fullmatch(r"[0-9]{1,10}", digits := str(value).replace("_", ""))
-                and 0 < int(digits) <= _MAX_INT
-            ):
-                python[str(name)] = int(digits)
-            else:
-                raise self._error(name, f"{name} must be a whole number from 1 to {_MAX_INT}, not {value}.")
+            if name != "gc_freeze":
+                whole = _WHOLE.fullmatch(typed.replace("_", ""))
+                if not whole:
+                    raise self._error(name, f"{name} must be a whole number from 1 to 999999999.")
+                python[str(name)] = int(whole[1])
+            elif typed not in _SWITCH:
+                raise self._error(name, "gc_freeze must be true or false.")
+            elif _SWITCH[typed]:
+                python["gc_freeze"] = True
         return python
 
     def _evidence(self, node: Any) -> Evidence | None:

@@ -20,6 +20,7 @@ _C_LETTERS = dict(zip("abefnrtv\\'\"", "\a\b\x1b\f\n\r\t\v\\'\"", strict=True))
 _NESTING = re.compile(r"""\\.|'[^'\n]*'|"(?:[^"\\\n]|\\.)*"|[(){}]""", re.DOTALL)
 _BACKTICKS = re.compile(r"`(?:[^`\\]|\\.)*`?", re.DOTALL)
 _MAX_DEPTH = 8
+_MAX_DOCUMENTS = 16  # on one line, as in bash
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Command:
 
 
 class Scanner:
-    """Takes any text. Whoever consumes the commands keeps `variables` up to date between them."""
+    """Takes any text. Whoever consumes the commands keeps `variables` and `exported` current."""
 
     def __init__(self, text: str, line: int = 1, outer: "Scanner | None" = None) -> None:
         self._text = text
@@ -54,6 +55,7 @@ class Scanner:
         self._room = MAX_BYTES  # for expanded text: A=$A$A doubles with each line
         self.variables: dict[str, str | None] = outer.variables if outer else {}
         """None stands for a value that only running the script would tell."""
+        self.exported: set[str] = outer.exported if outer else set()
         self._depth: int = outer._depth + 1 if outer else 0
 
     def commands(self) -> Iterator[Command]:
@@ -67,7 +69,7 @@ class Scanner:
                 command.comment = Word(self._line_now(), text=self._until("\n"))
             elif redirect := self._take(_REDIRECT):
                 command.redirected, target = True, self._word()
-                if redirect[1] in ("<<", "<<-"):
+                if redirect[1] in ("<<", "<<-") and len(awaiting) < _MAX_DOCUMENTS:
                     awaiting.append((command.words, target.text))
             elif self._text.startswith("((", self._at):  # arithmetic, in which << is a shift
                 self._bracketed(Word(0))

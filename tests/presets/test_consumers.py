@@ -181,6 +181,9 @@ with run.Experiment("local") as experiment:
     job = add(experiment, run.LocalExecutor())
 json.dump(job.executor.env_vars, open("local.json", "w"))
 trainer = job.task.trainer
+script = run.Script("train.py", args=["--mine"], env={"NCCL_ALGO": "Ring"})
+PresetPlugin().setup(script, run.LocalExecutor())
+assert (script.args[:2], script.env) == (["--mine", "--tp-comm-overlap"], {})
 callbacks = {item.__fn_or_cls__.__name__: item.__arguments__ for item in trainer.callbacks}
 json.dump([len(trainer.callbacks), callbacks, trainer.max_steps], open("recipe.json", "w"))
 

@@ -1,5 +1,6 @@
 """What each export says, refuses and reports. test_consumers.py reads them back with their real targets."""
 
+import itertools
 import os
 import runpy
 import subprocess
@@ -184,6 +185,15 @@ def test_bridge_beats_both_the_shell_and_the_recipe(tmp_path, monkeypatch, overl
     assert os.environ == cfg.env_vars == AWKWARD
     assert (cfg.train.manual_gc, cfg.train.manual_gc_interval) == (True, 9)
     assert (overlap or cfg.ddp).overlap_grad_reduce is True
+
+
+@pytest.mark.parametrize("target", ["nemo-run", "megatron-bridge"])
+def test_every_mix_of_arguments_gives_sound_python(target, tmp_path, require):
+    choices = ["--overlap-grad-reduce", "--attention-backend=fused", "a.b=1", "--manual-gc-interval=5"]
+    for number, picks in enumerate(itertools.product([False, True], repeat=5)):
+        args, python = tuple(itertools.compress(choices, picks)), {"gc_interval": 9} if picks[4] else {}
+        (tmp_path / f"preset{number}.py").write_text(export(target, args=args, python=python)[0])
+    subprocess.run([require("ruff"), "check", "--isolated", "--select=F", tmp_path], check=True)
 
 
 def test_bridge_reports_what_a_recipe_is_too_late_for():

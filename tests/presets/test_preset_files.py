@@ -60,6 +60,7 @@ def test_any_text_round_trips_and_means_the_same_to_other_readers(load, env, arg
     )
     assert load(preset_yaml(preset)) == load(preset_json(preset), "preset.json") == preset
     document = yaml.safe_load(preset_yaml(preset))
+    assert load(json.dumps(document), "escaped.json") == preset
     assert document == json.loads(preset_json(preset))
     assert (document["env"], document["args"]) == (env, args)
 
@@ -160,6 +161,7 @@ def test_a_script_gives_what_can_be_known_and_names_the_rest(load, caplog):
     ("text", "message"),
     [
         ("echo hello", "sets no variables"),
+        pytest.param("".join(f"export A{n}=1\n" for n in range(501)), "limit of 500 flags", id="many"),
         ("export A=\u201c1\u201d", "line 1: A has curly quotes"),
         ("export A='1\nexport B=2\n", "line 1: A has a quote or bracket that is never closed"),
     ],
@@ -167,6 +169,18 @@ def test_a_script_gives_what_can_be_known_and_names_the_rest(load, caplog):
 def test_bad_scripts_are_refused(load, text, message):
     with pytest.raises(InputError, match=message):
         load(text, "job.sh")
+
+
+@pytest.mark.parametrize(
+    ("script", "names"),
+    [
+        ("N=8\nA=1\nexport A B=$N\nB=2\nC=3 srun x\nlocal D=4\ndeclare -rx E=5", "ABCE"),
+        ("set -ea\nA=1\nexport B=2", "AB"),
+        ("A=1\nB=2", "AB"),
+    ],
+)
+def test_a_scripts_own_variables_are_not_settings(load, script, names):
+    assert "".join(sorted(load(script, "job.sh").settings.env)) == names
 
 
 def test_exports_load_as_presets(load):

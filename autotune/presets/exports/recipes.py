@@ -121,6 +121,8 @@ def _recipe(draft: Draft, template: str, usage: str) -> str:
     if interval := settings.python.get("gc_interval", args.gc_interval):
         constants += [*comment(about(preset, "python.gc_interval")), f"GC_INTERVAL = {interval}"]
     constants += comment(about_args(preset))
+    if args.attention:
+        constants.append(f"ATTENTION = {quoted(args.attention)}")
     if args.overlap:
         constants.append(f"OVERLAP = {{{', '.join(f'{quoted(k)}: {v}' for k, v in args.overlap.items())}}}")
     if args.overrides:
@@ -130,5 +132,7 @@ def _recipe(draft: Draft, template: str, usage: str) -> str:
         header="\n".join(draft.header(usage)),
         constants="\n".join(constants).replace("{\n}", "{}").replace("[\n]", "[]"),
         interval=interval,
+        python_interval="gc_interval" in settings.python,
         args=args,
+        words=", ".join(map(quoted, settings.args)),
     )
