@@ -118,22 +118,22 @@ flags:
     description: Pinned requests above this size are not rounded up to a power of 2.
     status: fixed
     type: integer
-    versions: {torch: ">=2.11"}
+    versions: {torch: ">=2.13"}
   PYTORCH_CUDA_ALLOC_CONF.pinned_max_cached_size_mb:
     description: Pinned blocks above this size are freed rather than cached.
     status: fixed
     type: integer
-    versions: {torch: ">=2.11"}
+    versions: {torch: ">=2.13"}
   PYTORCH_CUDA_ALLOC_CONF.pinned_free_catch_all:
     description: Turns an error while freeing pinned memory into a warning.
     status: fixed
     legal: ["True", "False"]
-    versions: {torch: ">=2.11"}
+    versions: {torch: ">=2.12"}
   PYTORCH_CUDA_ALLOC_CONF.throw_on_cudamalloc_oom:
     description: Refuses an allocation that would pass the memory cap before the driver is asked.
     status: fixed
     legal: ["True", "False"]
-    versions: {torch: ">=2.11"}
+    versions: {torch: ">=2.12"}
   PYTORCH_NO_CUDA_MEMORY_CACHING:
     description: Sends every allocation to the driver, for memory checkers.
     status: debug

@@ -62,6 +62,16 @@ flags:
     description: Tracks each collective so that a rank which falls out of step can be named.
     status: debug
     default: 0
+  NCCL_BLOCKING_WAIT: &old-name
+    description: The old name of TORCH_NCCL_BLOCKING_WAIT, which makes the host wait for each collective.
+    status: debug
+    default: 0
+  NCCL_ENABLE_TIMING:
+    <<: *old-name
+    description: The old name of TORCH_NCCL_ENABLE_TIMING, which times each collective.
+  NCCL_DESYNC_DEBUG:
+    <<: *old-name
+    description: The old name of TORCH_NCCL_DESYNC_DEBUG, which tracks each collective.
   TORCH_DISTRIBUTED_DEBUG:
     description: With DETAIL, ranks compare their arguments before each collective, which synchronises them.
     status: debug

@@ -6,6 +6,7 @@ flags:
     values: [0]
     default: 1
     legal: [0, 1]
+    versions: {torch: ">=2.7"}
     affects: [startup, memory]
     promise: 2
     source: torch/_dynamo/config.py

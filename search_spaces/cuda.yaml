@@ -44,9 +44,8 @@ flags:
     promise: 0.4
     source: torch aten/src/ATen/cuda/CublasHandlePool.cpp
   TORCH_BLAS_PREFER_CUBLASLT:
-    description: Sends torch's matrix products to cuBLASLt instead of cuBLAS.
+    description: Sends torch's matrix products to cuBLASLt with 1, or to cuBLAS with 0. Unset, torch chooses.
     values: [1]
-    default: 0
     legal: [0, 1]
     needs: [torch]
     numerics: rounding

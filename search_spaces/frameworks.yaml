@@ -56,7 +56,9 @@ flags:
     numerics: precision
     affects: [step-time, memory]
   megatron.reuse_grad_buf_for_mxfp8_param_ag:
-    description: Gathers MXFP8 parameters through the gradient buffer, which saves a buffer of its own.
+    description: >-
+      Gathers MXFP8 parameters through the gradient buffer, which saves a buffer of its own. Megatron Core 0.21
+      ignores it, and does so whenever parameters are gathered in MXFP8.
     arg: --reuse-grad-buf-for-mxfp8-param-ag
     needs: [megatron, mxfp8]
     affects: [step-time, memory]
@@ -77,27 +79,28 @@ flags:
     numerics: rounding
     affects: [step-time, memory]
     source: Megatron-Bridge models/gpt_provider.py
+  # A recipe either has a `comm_overlap` section, which overwrites `ddp`, or refuses overrides of it.
   bridge.overlap_grad_reduce: &overlap
     description: Reduces gradients bucket by bucket during the backward pass.
     arg: comm_overlap.overlap_grad_reduce={value}
     values: ["true", "false"]
     type: boolean
-    needs: [bridge, several-ranks]
+    needs: [bridge, comm-overlap, several-ranks]
     numerics: rounding
     source: Megatron-Bridge training/comm_overlap.py
-  bridge.overlap_param_gather:
+  bridge.overlap_param_gather: &gather
     <<: *overlap
     description: Gathers the updated parameters during the next forward pass.
     arg: comm_overlap.overlap_param_gather={value}
-    needs: [bridge, several-ranks, distributed-optimizer]
+    needs: [bridge, comm-overlap, several-ranks, distributed-optimizer]
     numerics: none
   bridge.tp_comm_overlap:
     <<: *overlap
     description: Overlaps tensor-parallel collectives with the GEMMs beside them.
     arg: comm_overlap.tp_comm_overlap={value}
-    needs: [bridge, te, tensor-parallel]
+    needs: [bridge, comm-overlap, te, tensor-parallel]
     promise: 2
-  bridge.bucket_size:
+  bridge.bucket_size: &bucket
     <<: *overlap
     description: Parameters in each gradient bucket.
     arg: comm_overlap.bucket_size={value}
@@ -106,10 +109,30 @@ flags:
     type: integer
     min: 1
     when: {bridge.overlap_grad_reduce: {not: "false"}}
+  bridge.ddp.overlap_grad_reduce:
+    <<: *overlap
+    description: The form of bridge.overlap_grad_reduce for a recipe that has no `comm_overlap` section.
+    arg: ddp.overlap_grad_reduce={value}
+    needs: [bridge, no-comm-overlap, several-ranks]
+    source: Megatron-Bridge training/config.py
+  bridge.ddp.overlap_param_gather:
+    <<: *gather
+    description: The form of bridge.overlap_param_gather for a recipe that has no `comm_overlap` section.
+    arg: ddp.overlap_param_gather={value}
+    needs: [bridge, no-comm-overlap, several-ranks, distributed-optimizer]
+    source: Megatron-Bridge training/config.py
+  bridge.ddp.bucket_size:
+    <<: *bucket
+    description: The form of bridge.bucket_size for a recipe that has no `comm_overlap` section.
+    arg: ddp.bucket_size={value}
+    needs: [bridge, no-comm-overlap, several-ranks]
+    when: {bridge.ddp.overlap_grad_reduce: {not: "false"}}
+    source: Megatron-Bridge training/config.py
   bridge.grad_reduce_in_fp32:
     <<: *overlap
     description: Reduces gradients in FP32. Without it they travel at half the size.
     arg: mixed_precision.grad_reduce_in_fp32={value}
     values: ["false"]
+    needs: [bridge, several-ranks]
     numerics: precision
     source: Megatron-Bridge training/mixed_precision.py

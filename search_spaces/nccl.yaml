@@ -262,3 +262,12 @@ flags:
     description: Renamed to NCCL_NET_GDR_LEVEL in NCCL 2.4.
     status: dead
     type: text
+  NCCL_TREE_THRESHOLD:
+    description: Early NCCL chose between tree and ring at this size. A cost model does now, within NCCL_ALGO.
+    status: dead
+  NCCL_LL_THRESHOLD:
+    description: Early NCCL left the low-latency protocol at this size. A cost model chooses now, within NCCL_PROTO.
+    status: dead
+  NCCL_SINGLE_RING_THRESHOLD:
+    description: Early NCCL used a single ring below this size.
+    status: dead

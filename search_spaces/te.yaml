@@ -155,6 +155,7 @@ flags:
   NVTE_DEBUG:
     description: Together with NVTE_DEBUG_LEVEL, logs how the attention backend is chosen.
     status: site
+    harmful: 1
     numerics: none
   LORA_A2A: &mlperf-input
     description: >-

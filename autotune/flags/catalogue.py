@@ -1,6 +1,7 @@
 """The flags, constraints and expert presets that ship in `search_spaces`."""
 
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -50,20 +51,30 @@ def canonical_name(name: str) -> str:
     return f"{compound.ALLOCATOR}.{key}" if dot and variable in compound.ALLOCATOR_NAMES else name
 
 
+@cache
 def meant_by(name: str) -> str | None:
-    """The catalogue's variable of which `name` is a misspelling."""
+    """The library's variable of which `name` is a misspelling."""
     flags, upper = catalogue().flags, name.upper()
     if name in flags or name in other_names() or not 8 < len(name) < 80:
         return None
-    candidates = []
-    for known in (flag.name for flag in flags.values() if flag.kind == "variable"):
-        # Two slips count only under the library's own prefix: MY_NUM_THREADS is not OMP_NUM_THREADS.
-        limit = 2 if known.split("_")[0] == upper.split("_")[0] and len(known) > 12 else 1
-        if sorted(known.split("_")) == sorted(upper.split("_")):
-            candidates.append((0, known))
-        elif _within(upper, known, limit):
-            candidates.append((1 if _within(upper, known, 1) else 2, known))
-    return min(candidates)[1] if candidates else None
+    if name.startswith("NCCL_") and f"TORCH_{name}" in flags:
+        return f"TORCH_{name}"
+    prefix = f"{upper.partition('_')[0]}_"
+    described = [flag.name for flag in flags.values() if flag.kind == "variable"]
+    # Under another prefix, two slips make a different name: MY_NUM_THREADS is not OMP_NUM_THREADS.
+    kin = [
+        known
+        for known in (*described, *sorted(other_names()))
+        if known.startswith(prefix) and len(known) > 12
+    ]
+    return next(
+        chain(
+            (known for known in described if sorted(known.split("_")) == sorted(upper.split("_"))),
+            (known for known in (*described, *kin) if _within(upper, known.upper(), 1)),
+            (known for known in kin if known in flags and _within(upper, known.upper(), 2)),
+        ),
+        None,
+    )
 
 
 def value_problem(name: str, value: str) -> str | None:
@@ -74,7 +85,7 @@ def value_problem(name: str, value: str) -> str | None:
         return next(filter(None, problems), None)
     if name in flags:
         return flags[name].grammar.problem(value)
-    is_nccls = name.startswith("NCCL_") and not name.endswith(("_PLUGIN", "_FILE"))
+    is_nccls = name.startswith("NCCL_") and name in other_names() and not name.endswith(("_PLUGIN", "_FILE"))
     return TYPES["nccl-integer"](value) if is_nccls and looks_misread_by_nccl(value) else None
 
 

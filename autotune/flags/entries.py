@@ -188,6 +188,8 @@ def _kind(name: str, arg: str, entry: Entry) -> Kind:
             raise entry.error("arg", f"arg is not a valid command line: {error}.") from None
         if not words or arg.count(PLACE) > 1:
             raise entry.error("arg", f"arg takes the words to add, with {PLACE} at most once.")
+        if PLACE not in arg and (other := re.search(r"\{\w*\}", arg.replace("{probe_dir}", ""))):
+            raise entry.error("arg", f"arg has no placeholder {other[0]}. Did you mean {PLACE}?")
         return "argument"
     if name.startswith("python."):
         return "python"

@@ -15,7 +15,7 @@ STATUSES = {
     "fixed": "not searched unless your space lists it",
     "debug": "a debugging aid, never switched on by a search",
     "site": "a setting of the site or the job, passed through untouched",
-    "dead": "no current library reads it",
+    "dead": "ignored by current libraries",
 }
 QUANTITIES = ("step-time", "startup", "memory")
 

@@ -7,6 +7,7 @@ from typing import Any
 from autotune.errors import InputError, suggest
 from autotune.flags.catalogue import PARTS, canonical_name, catalogue, meant_by, value_problem
 from autotune.flags.compound import ALLOCATOR
+from autotune.flags.conditions import number
 from autotune.flags.consistency import Origins, check_space
 from autotune.flags.entries import Entry, parse_constraint, parse_expert, parse_flag
 from autotune.flags.flag import Flag
@@ -160,7 +161,7 @@ def _listed_flag(typed: Text, node: Any, source: str) -> Flag:
         _refuse_misspelling(name, own, source)
     inherited = {} if base is None else _inheritance(base, own)
     flag = parse_flag(name, inherited | own, source, part=base.part if base else "", listed=True)
-    if not flag.values and flag.status == "searched" and not (base and base.status == "searched"):
+    if not flag.values and ("values" in own or not base or base.status not in ("searched", "dead")):
         raise error_at(source, name, f"{name} has no values. Give them as `{name}: [a, b]`.")
     for value in flag.values if flag.kind == "variable" and "type" not in flag.entry else ():
         if value is not None and (problem := value_problem(name, value)):
@@ -202,7 +203,8 @@ def _flag_differences(old: Flag, new: Flag) -> Iterator[str]:
     def listing(flag: Flag) -> str:
         return ", ".join("unset" if value is None else repr(value) for value in flag.values)
 
-    if set(old.values) != set(new.values) or (old.ordered and new.ordered and old.values != new.values):
+    order_counts = new.ordered and any(number(value) is None for value in new.values if value is not None)
+    if set(old.values) != set(new.values) or (order_counts and old.values != new.values):
         yield f"The values of {new.name} changed from [{listing(old)}] to [{listing(new)}]."
     for option in ("default", "ordered", "arg", "numerics", "status", "affects"):
         if (before := getattr(old, option)) != (after := getattr(new, option)):

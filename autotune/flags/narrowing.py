@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from autotune.flags import compound
 from autotune.flags.catalogue import canonical_name, catalogue
 from autotune.flags.choices import choices, undo, why_no_choice
-from autotune.flags.conditions import World, release, world_of
+from autotune.flags.conditions import World, world_of
+from autotune.flags.conflicts import conflicts
 from autotune.flags.constraints import Constraint, Rules
 from autotune.flags.experts import fit
 from autotune.flags.flag import STATUSES, Flag
@@ -17,6 +18,8 @@ from autotune.records.stack import Stack
 from autotune.records.study import Survey
 
 _HARMFUL_PROMISE = 10.0
+_USUAL = {"framework": "none", "backend": "nccl"}
+"""Not knowing these casts no doubt on a flag."""
 _MEGATRON_CORE = ("megatron", "megatron-bridge", "nemo")
 _SET_BY_MEGATRON = ("NVTE_FLASH_ATTN", "NVTE_FUSED_ATTN", "NVTE_UNFUSED_ATTN")
 
@@ -68,8 +71,14 @@ def narrow(
             baseline = flag.default if value is None else value
             dimensions[name] = Dimension(name, values, baseline, flag.ordered, _promise(flag, value, world))
 
-    rules = Rules(space.rules(), space.known, world, present)
-    warnings = list(_baseline_warnings(space, present, env, world, dimensions, rules))
+    constraints = space.rules()
+    rules = Rules(constraints, space.known, world, present)
+    warnings = list(_baseline_warnings(space, present, removable, world, dimensions, rules))
+    warnings += _allocator_name_warning(env, stack)
+    while unseen and (advice := _advice_against_listed(space, dimensions, rules)):
+        constraints.remove(advice)
+        rules = Rules(constraints, space.known, world, present)
+        warnings.append(f"Searched as the space asks, though it may be in vain: {advice}")
     for name, value, rule in _prune(dimensions, rules):
         if name not in dimensions:
             dropped[name] = f"no other value is allowed: {str(rule).rstrip('.')}"
@@ -99,26 +108,6 @@ def inert_reason(variable: str, stack: Stack) -> str | None:
 def broken_constraints(settings: Settings, stack: Stack) -> list[str]:
     """The constraints whose breach would make a job with these settings fail or go wrong."""
     return [str(rule) for rule, _ in conflicts(settings, stack) if rule.severity == "error"]
-
-
-def conflicts(settings: Settings, stack: Stack) -> list[tuple[Constraint, list[str]]]:
-    """Each broken constraint, with its flags that `settings` gives. What it leaves out is not known."""
-    space = catalogue()
-    values = space.values_in(settings.env, settings.args)
-    values |= {f"python.{name}": str(value) for name, value in settings.python.items()}
-    mentioned = {*settings.env, *settings.unset}
-    known = {
-        name: flag.meaning(values.get(name))
-        for name, flag in space.flags.items()
-        if values.get(name) is not None or mentioned.intersection(compound.names_of(flag.variable or ""))
-    }
-    changed = [name for name, value in known.items() if value != space.flags[name].meaning(None)]
-    found = []
-    for rule in space.rules():
-        own = [name for name in rule.names if values.get(name) is not None or name in settings.unset]
-        if own and rule.is_broken(world_of(stack) | known, changed):
-            found.append((rule, own))
-    return found
 
 
 def _baseline_env(inherited: Mapping[str, str], survey: Survey | None, stack: Stack) -> Mapping[str, str]:
@@ -183,7 +172,19 @@ def _promise(flag: Flag, present: str | None, world: World) -> float:
     promise = flag.promise * (3 if flag.promising and flag.promising.holds(world) else 1)
     if flag.listed:
         return promise if not flag.part else max(promise, 1.0)
-    return promise / 2 if any(need.when.holds(world) is None for need in flag.needs) else promise
+    return (
+        promise / 2 if any(need.when.holds({**_USUAL, **world}) is None for need in flag.needs) else promise
+    )
+
+
+def _advice_against_listed(space: Space, dimensions: dict[str, Dimension], rules: Rules) -> Constraint | None:
+    """A mere warning about the catalogue's flags that would bar a value which the user listed."""
+    options = {name: dimension.values for name, dimension in dimensions.items()}
+    for name, values in options.items():
+        for value in values if space.flags[name].listed and space.flags[name].part else ():
+            if (rule := rules.obstacle(name, value, options)) and rule.severity == "warning":
+                return rule
+    return None
 
 
 def _prune(dimensions: dict[str, Dimension], rules: Rules) -> Iterator[tuple[str, str | None, Constraint]]:
@@ -223,13 +224,14 @@ def _plain(config: Config) -> Config:
 def _baseline_warnings(
     space: Space,
     present: Config,
-    env: Mapping[str, str],
+    inherited: set[str],
     world: World,
     searched: Mapping[str, Dimension],
     rules: Rules,
 ) -> Iterator[str]:
     for name, flag in space.known.items():
-        if (value := present.get(name)) is None:
+        # A probe turns some logging on by itself, to see which flags took effect.
+        if (value := present.get(name)) is None or (flag.status == "site" and name not in inherited):
             continue
         if reason := flag.why_dead(world):
             yield f"The job has {name}={value}, which does nothing: {reason}."
@@ -238,10 +240,16 @@ def _baseline_warnings(
             yield f"The job has {name}={value}, which is likely to slow it down. {plan}"
         elif flag.part and flag.kind == "variable" and (problem := flag.grammar.problem(value)):
             yield f"The job has {name}={value}. {problem}"
-    ignored = compound.ALLOCATOR not in env and compound.options_in(env, compound.ALLOCATOR)
-    if ignored and (0,) < release(world.get("torch") or "") < (2, 10) and world.get("device") == "cuda":
-        keys = ", ".join(ignored)
-        yield f"This torch reads only {compound.ALLOCATOR}. A probe that sets it also turns on {keys}."
     for rule in rules.broken_by_baseline():
         if rule.severity == "error":
             yield f"The baseline itself breaks a constraint. {rule}"
+
+
+def _allocator_name_warning(env: Mapping[str, str], stack: Stack) -> Iterator[str]:
+    unread = compound.ALLOCATOR not in env and dead_reason("PYTORCH_ALLOC_CONF", stack)
+    if (
+        unread
+        and stack.device == "cuda"
+        and (keys := ", ".join(compound.options_in(env, compound.ALLOCATOR)))
+    ):
+        yield f"This torch reads only {compound.ALLOCATOR}. A probe that sets it also turns on {keys}."

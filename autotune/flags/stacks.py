@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,6 @@ _BUNDLED = {
     (2, 14): ("13.0", "2.30.7"),
 }
 """The CUDA and NCCL of torch's default wheels."""
-_NAMED_TORCH = "2.13"
 _COUNTS = ("nodes", "gpus_per_node", "ranks", "cpus", "tp", "cp", "pp", "ep")
 _CHOICES = {
     "device": ("cpu", "cuda"),
@@ -43,24 +43,27 @@ _CHOICES = {
 }
 
 
-def load_stack(name_or_file: str) -> Stack:
-    """`cpu`, a count and a GPU such as `32xh100` (8 to a node), or a YAML file with a stack's fields."""
-    if Path(name_or_file).is_file():
-        return _read(name_or_file)
-    if name_or_file.lower() == "cpu":
-        return Stack(device="cpu", nodes=1, gpus_per_node=0, torch=_NAMED_TORCH)
-    match = re.fullmatch(r"(?:([1-9]\d{0,5})x)?(\w+)", name_or_file.lower())
-    if not match:
-        return _read(name_or_file)
-    count = int(match[1] or 1)
-    if match[2] not in _GPUS:
-        hint = suggest(name_or_file, [*(f"{match[1] or 8}x{gpu}" for gpu in _GPUS), "cpu"])
-        raise InputError(f"{name_or_file} is no file and no known stack.{hint}")
-    if count > 8 and count % 8:
-        raise InputError(f"{name_or_file} is not a whole number of 8-GPU nodes. Describe it in a file.")
-    nodes = max(count // 8, 1)
-    stack = Stack(gpu=match[2].upper(), nodes=nodes, gpus_per_node=count // nodes, torch=_NAMED_TORCH)
-    return _completed(replace(stack, facts={"nvlink": "true"} | ({"network": "ib"} if nodes > 1 else {})))
+def load_stack(name_or_file: str, torch: str | None = None) -> Stack:
+    """`cpu`, a count and a GPU such as `32xh100` (8 to a node), or a YAML file with a stack's fields.
+
+    A name describes hardware only, and takes the software that is installed. `torch` overrides either.
+    """
+    named = re.fullmatch(r"(?:([1-9][0-9]{0,5})x)?(\w+)", name_or_file.lower())
+    stack = (
+        _named(name_or_file, *named.groups())
+        if named and not Path(name_or_file).is_file()
+        else _read(name_or_file)
+    )
+    return _completed(replace(stack, torch=torch or stack.torch))
+
+
+def software(torch: str | None = None) -> Stack:
+    """Only versions: those installed, or those that come with the given torch."""
+    if torch:
+        return Stack(torch=torch, nccl=_bundled_with(torch)[1])
+    torch = _installed("torch") or ".".join(map(str, max(_BUNDLED)))
+    nccl = _installed("nvidia-nccl-cu13") or _installed("nvidia-nccl-cu12") or _bundled_with(torch)[1]
+    return Stack(torch=torch, nccl=nccl, te=_installed("transformer_engine"))
 
 
 def parse_facts(texts: Sequence[str]) -> dict[str, str]:
@@ -94,10 +97,40 @@ def fact_problem(name: str, value: str) -> str | None:
     return None
 
 
-def bundled_with(torch: str | None) -> tuple[str | None, str | None]:
-    """The versions of CUDA and NCCL that come with this torch, where they are known."""
-    version = release(torch or "")
-    return _BUNDLED.get((version[0], version[1]), (None, None)) if len(version) > 1 else (None, None)
+def _installed(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _bundled_with(torch: str | None) -> tuple[str | None, str | None]:
+    """The versions of CUDA and NCCL. A torch newer than the table has at least its last ones."""
+    known = [version for version in _BUNDLED if version <= release(torch or "")]
+    return _BUNDLED[max(known)] if known else (None, None)
+
+
+def _named(name: str, digits: str | None, model: str) -> Stack:
+    installed = software()
+    torch = (installed.torch or "").partition("+")[0]
+    if name.lower() == "cpu":
+        return Stack(device="cpu", nodes=1, gpus_per_node=0, torch=torch)
+    if model not in _GPUS:
+        hint = suggest(name, [*(f"{digits or 8}x{gpu}" for gpu in _GPUS), "cpu"])
+        raise InputError(f"{name} is no file and no known stack.{hint}")
+    count = int(digits or 1)
+    if count > 8 and count % 8:
+        raise InputError(f"{name} is not a whole number of 8-GPU nodes. Describe it in a file.")
+    nodes = max(count // 8, 1)
+    facts = {"nvlink": "true"} | ({"network": "ib"} if nodes > 1 else {})
+    return Stack(
+        gpu=model.upper(),
+        nodes=nodes,
+        gpus_per_node=count // nodes,
+        torch=torch,
+        te=installed.te,
+        facts=facts,
+    )
 
 
 def _read(source: str) -> Stack:
@@ -120,7 +153,7 @@ def _read(source: str) -> Stack:
             else:
                 convert = int if name in _COUNTS else float if name == "gpu_memory_gib" else str
                 fields[str(name)] = convert(value)
-    return _completed(Stack(**fields, facts=facts))
+    return Stack(**fields, facts=facts)
 
 
 def _completed(stack: Stack) -> Stack:
@@ -129,7 +162,7 @@ def _completed(stack: Stack) -> Stack:
         return stack
     model = next((model for model in _GPUS if model in (stack.gpu or "").lower()), "")
     capability, memory = _GPUS.get(model, (None, None))
-    cuda, nccl = bundled_with(stack.torch)
+    cuda, nccl = _bundled_with(stack.torch)
     nodes = stack.nodes or 1
     return replace(
         stack,

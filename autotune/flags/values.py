@@ -70,7 +70,7 @@ def _strtoll(text: str) -> int:
     return int(match[1] + digits, 16 if digits.startswith("0x") else 8 if digits.startswith("0") else 10)
 
 
-def _c_integer(value: str, reader: str = "The library") -> str | None:
+def _c_integer(value: str, reader: str = "glibc") -> str | None:
     read = _strtoll(value)
     if _C_INTEGER.fullmatch(value.rstrip()) and number(value) in (None, read):
         return None
@@ -78,8 +78,6 @@ def _c_integer(value: str, reader: str = "The library") -> str | None:
         meant = str(int(size[1]) * 1024 ** ("KMG".index(size[2].upper()) + 1))
     else:
         meant = "1" if value.lower() in YES else "0" if value.lower() in NO else "a plain decimal number"
-    if reader == "NCCL" and not _C_INTEGER.match(value):
-        return f"NCCL reads only numbers here, and gives no error for other text. Write {meant}."
     return f"{reader} would silently read it as {read}. Write {meant}."
 
 

@@ -21,6 +21,8 @@ _MAX_DEPTH = 50
 class Text(str):
     line: int = 0
     quoted: bool = False
+    block: bool = False
+    """It follows a `|` or `>`, so its text starts on the next line."""
 
 
 class Items(list[Any]):
@@ -151,6 +153,7 @@ def _text(event: Any) -> Text:
     # YAML takes the start of a bare `!=1` for a tag.
     text = Text(f"{event.tag} {event.value}".strip() if (event.tag or "").startswith("!") else event.value)
     text.line, text.quoted = _line(event), bool(event.style)
+    text.block = event.style in ("|", ">")
     return text
 
 

@@ -97,7 +97,11 @@
   then: {megatron.overlap_grad_reduce: true, any: [{distributed_optimizer: true}, {fsdp: true}]}
   reason: Overlapping parameter gathers needs overlapped gradient reduction and a distributed optimizer.
 - id: C12
-  never: {bridge.overlap_param_gather: true, bridge.overlap_grad_reduce: false}
+  # A recipe may have the gather on already, so it must be turned off in so many words.
+  never:
+    any:
+      - {bridge.overlap_grad_reduce: false, bridge.overlap_param_gather: {not: false}}
+      - {bridge.ddp.overlap_grad_reduce: false, bridge.ddp.overlap_param_gather: {not: false}}
   reason: Overlapping parameter gathers needs overlapped gradient reduction.
 - id: C13
   never: {NCCL_MAX_CTAS: "> 0", NCCL_MIN_CTAS: "> NCCL_MAX_CTAS"}
@@ -140,6 +144,9 @@
     NCCL_ALGO: [null, Ring, CollnetDirect, CollnetChain, ^NVLS]
     CUBLAS_WORKSPACE_CONFIG: [null, ":4096:8", ":16:8"]
   reason: Deterministic mode allows only some values of NCCL_ALGO and CUBLAS_WORKSPACE_CONFIG.
+- id: C18
+  never: {deterministic: true, any: [{megatron.tp_comm_overlap: true}, {bridge.tp_comm_overlap: true}]}
+  reason: Megatron's deterministic mode excludes tensor-parallel overlap.
 - id: C19
   if: {command: {matches: nccl.communicator.config.path}}
   inert: [NCCL_MIN_CTAS, NCCL_MAX_CTAS, NCCL_CGA_CLUSTER_SIZE]
