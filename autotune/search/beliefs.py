@@ -11,6 +11,8 @@ from autotune.search.history import History
 
 _MOST_FITTED = 120
 _MOST_KEPT = 300
+_ZOOM = 0.4
+"""The scale is never finer than this share of the best gain, or the leaders' noise would fill it."""
 
 
 class Warp:
@@ -18,7 +20,8 @@ class Warp:
 
     def __init__(self, costs: Floats) -> None:
         self._knee = float(np.median(costs))
-        self._reach = max(self._knee - float(costs.min()), 0.1 * float(costs.std()), noise.FLOOR)
+        best = float(costs.min())
+        self._reach = max(self._knee - best, -_ZOOM * best, 0.1 * float(costs.std()), noise.FLOOR)
         self._unit = max(float(self._squeeze(costs).std()), 0.1)
 
     def _squeeze(self, costs: Floats) -> Floats:
@@ -122,12 +125,17 @@ class Beliefs:
         return frozenset(row.tobytes() for row in self.history.rows)
 
     @cached_property
+    def failed(self) -> frozenset[bytes]:
+        return frozenset(row.tobytes() for row in self.history.judged[self.history.failed])
+
+    @cached_property
     def ranked(self) -> Rows:
         """The distinct configurations that have run and never failed, the best by the model first."""
         history = self.history
-        failed = {row.tobytes() for row in history.judged[history.failed]}
         distinct = {row.tobytes(): row for row in history.rows[np.argsort(history.costs)[:_MOST_KEPT]]}
-        rows = self.grid.stack(row for key, row in distinct.items() if key not in failed)
+        rows = self.grid.stack(row for key, row in distinct.items() if key not in self.failed)
+        if not len(rows):
+            return rows
         return rows[np.argsort(self.cost.mean(rows).mean(axis=0), kind="stable")]
 
 

@@ -1,12 +1,13 @@
 """The confirmation: fresh pairs of launches, and the interval that they give.
 
 The rules are fixed before any launch. A slow launch is repeated once, and the repeat stands whatever it
-shows. The pairs are looked at as they come, but end early only on evidence far beyond the final test's
-(Haybittle and Peto's rule), and the final test is a little stricter to pay for those looks.
+shows. The pairs are looked at as they come, but a gain ends them early only on evidence far beyond the final
+test's (Haybittle and Peto's rule), and the final test is a little stricter to pay for those looks.
 """
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -16,12 +17,14 @@ from autotune.records.config import Config
 from autotune.records.preset import Ratio
 from autotune.records.probe import BLAMELESS, FAILED, Probe
 from autotune.search import history, noise
+from autotune.search.noise import Noise
 
 LEAST_PAIRS = 2
 USUAL_PAIRS = 4
 MOST_PAIRS = 16
 _FINAL_TAIL = 0.021
 _EARLY_TAIL = 0.001
+_MOST_BROKEN = 2
 
 
 @dataclass
@@ -31,7 +34,8 @@ class Pair:
     launches: list[Probe] = field(default_factory=list)
 
     def timed(self, candidate: bool) -> list[Probe]:
-        return [p for p in self.launches if bool(p.flags) == candidate and _log_cost(p) is not None]
+        """One side's launches that have a cost. A second one is the repeat of a slow first."""
+        return [p for p in self.launches if bool(p.flags) == candidate and history.is_timed(p)]
 
     @property
     def running(self) -> bool:
@@ -43,16 +47,17 @@ class Pair:
 
     @property
     def broken(self) -> bool:
-        return any(probe.outcome in FAILED for probe in self.launches)
+        untimed = [p for p in self.launches if p.outcome not in (*BLAMELESS, "running") and not p.cost]
+        return len(untimed) > 2 or any(probe.outcome in FAILED for probe in untimed)
 
 
 class Confirmation:
-    """One round's pairs for its latest candidate."""
+    """One round's pairs for a candidate: by default, the one that was launched last."""
 
-    def __init__(self, probes: Sequence[Probe], round: int) -> None:
+    def __init__(self, probes: Sequence[Probe], round: int, candidate: Config | None = None) -> None:
         self.launches = [p for p in probes if p.phase == "confirm" and p.round == round]
-        tested = [p for p in self.launches if p.flags and p.outcome not in BLAMELESS]
-        self.candidate: Config | None = tested[-1].flags if tested else None
+        tested = [p for p in self.launches if p.flags]
+        self.candidate = candidate or (tested[-1].flags if tested else {})
         own = [p for p in tested if p.flags == self.candidate]
         self.failure = next((p for p in own if p.outcome in (*FAILED, "not_applied")), None)
         abandoned = {p.pair for p in tested if p.flags != self.candidate}
@@ -60,118 +65,158 @@ class Confirmation:
         for probe in self.launches:
             if probe.pair is not None and probe.pair not in abandoned:
                 pairs.setdefault(probe.pair, Pair(probe.pair, probe.slot)).launches.append(probe)
-        self.pairs = list(pairs.values())
-        self.whole = [pair for pair in self.pairs if pair.whole]
+        self._pairs = list(pairs.values())
+        self._whole = [pair for pair in self._pairs if pair.whole]
 
         earlier = [p for p in probes if p.phase != "confirm" or p.round != round]
         groups = noise.repeats(earlier)
-        self._levels = history.slot_levels(earlier)
-        self._limit = noise.slow_limit(groups + noise.repeats(self.launches))
-        self._earlier = sum(
-            (noise.scatter([c for c in group if c - min(group) <= self._limit]) for group in groups),
-            noise.Noise(),
-        )
+        limit = noise.slow_limit(groups + noise.repeats(self.launches))
+        self._earlier = noise.pooled(groups, limit)
+        self._slow = self._slow_launches(history.slot_levels(earlier), limit)
         searched = noise.repeats(p for p in earlier if p.flags == self.candidate)
-        self._slow = self._slow_launches()
-        self.stumbles = sum(bool(probe.flags) for probe in self._slow)
-        before = sum(cost - min(group) > self._limit for group in searched for cost in group)
-        launches = len(own) + sum(map(len, searched))
-        # One slow launch is bad luck. More, and more often than the baseline's, is the configuration.
-        allowance = 1 + launches // 12 + (len(self._slow) - self.stumbles)
-        self.erratic = self.stumbles > 0 and self.stumbles + before > allowance
+        stumbles = sum(bool(probe.flags) for probe in self._slow)
+        self._stumbles = stumbles + sum(cost - min(group) > limit for group in searched for cost in group)
+        # One slow launch is bad luck. More, and more than the baseline had, is the configuration.
+        allowance = 1 + (len(own) + sum(map(len, searched))) // 12 + len(self._slow) - stumbles
+        self.erratic = stumbles > 0 and self._stumbles > allowance
 
-    def _slow_launches(self) -> list[Probe]:
-        """Those far behind the fastest of their side, unless their partner was too: that is drift."""
-        slow = []
-        for pair in self.whole:
-            for side in (False, True):
-                partner = min(self._lag(probe) for probe in pair.timed(not side))
-                partner = partner if partner > self._limit / 2 else 0
-                slow += [probe for probe in pair.timed(side) if self._lag(probe) - partner > self._limit]
-        return slow
-
-    def _lag(self, probe: Probe) -> float:
-        def relative(other: Probe) -> float:
-            return (_log_cost(other) or 0.0) - self._levels.get(other.slot, 0.0)
-
-        peers = [other for pair in self.whole for other in pair.timed(bool(probe.flags))]
-        return relative(probe) - min(map(relative, peers))
-
-    def to_repeat(self, pair: Pair) -> Probe | None:
-        """The pair's slow launch, if it has not had its one repeat."""
-        if self.erratic or not pair.whole or len(pair.timed(False)) + len(pair.timed(True)) > 2:
-            return None
-        return next((probe for probe in pair.launches if probe in self._slow), None)
+        sound = [pair for pair in self._whole if self._to_repeat(pair) is None]
+        self.counted = sound if len(sound) >= LEAST_PAIRS else self._whole
+        """The whole pairs, less any whose slow launch has not been repeated, if enough remain."""
 
     def ratio(self, tail: float = _FINAL_TAIL) -> Ratio | None:
         """The baseline's cost over the candidate's."""
-        pairs = self.counted
-        if not pairs:
+        differences, middles = [], defaultdict(list)
+        for pair in self.counted:
+            baseline = _log_cost(pair.timed(False)[-1])
+            candidate = statistics.fmean(map(_log_cost, pair.timed(True)[0 if self.erratic else -1 :]))
+            differences.append(baseline - candidate)
+            middles[pair.slot].append((baseline + candidate) / math.sqrt(2))
+        # How the pairs differ from each other shows the noise too, unless the machine drifts.
+        between = sum(map(noise.scatter, middles.values()), Noise())
+        return _interval(differences, [self._earlier, between], tail)
+
+    def ratio_of(self, value: Callable[[Probe], float | None]) -> Ratio | None:
+        """The same for another quantity, of whose noise the search says nothing."""
+        sides = [(value(pair.timed(False)[-1]), value(pair.timed(True)[-1])) for pair in self.counted]
+        return _interval([math.log(a / b) for a, b in sides if a and b and min(a, b) > 0], [], 0.025)
+
+    def pairs_to_settle(self, min_gain: float) -> int | None:
+        """How many pairs a fresh confirmation would need, or None if this one has decided."""
+        ratio = self.ratio()
+        if self.failure:
             return None
+        if not (ratio and ratio.interval):
+            return USUAL_PAIRS
+        if confirms(ratio, min_gain) or refutes(ratio, min_gain):
+            return None
+        count = len(self.counted)
+        freedom = count - 1 + self._earlier.freedom
+        error = math.log(ratio.interval[1] / ratio.estimate) / stdtrit(freedom, 1 - _FINAL_TAIL)
+        gain = max(math.log(ratio.estimate), math.log1p(min_gain))
+        needed = pairs_needed(gain, error * math.sqrt(count / 2), freedom, MOST_PAIRS)
+        return min(max(needed, count + 2), MOST_PAIRS)
 
-        def side(pair: Pair, candidate: bool) -> float:
-            launches = pair.timed(candidate) if candidate and self.erratic else pair.timed(candidate)[-1:]
-            return statistics.fmean(_log_cost(probe) or 0.0 for probe in launches)
+    def next(self, slot: str, slots: int, left: int, min_gain: float) -> tuple[Config, int, str] | None:
+        """The flags, pair number and label of the slot's next launch, if it has one."""
+        unfinished = [pair for pair in self._pairs if not pair.whole and not pair.broken]
+        for pair in unfinished:
+            if pair.slot == slot and not pair.running:
+                candidates_turn = pair.timed(False) or (not pair.timed(True) and pair.launches[0].flags)
+                return self.candidate if candidates_turn else {}, pair.number, ""
+        elsewhere = [p for p in unfinished if slots > 1 and p.launches[-1].outcome != "node_failed"]
+        owed = sum(2 - sum(p.outcome == "running" or bool(p.cost) for p in q.launches) for q in elsewhere)
+        for pair in self._whole:
+            slow = self._to_repeat(pair)
+            if slow and pair.slot == slot and not pair.running and not pair.broken and left > owed:
+                return slow.flags, pair.number, f"repeats slow probe {slow.number}"
+        # With nothing running, a half pair may be on a slot that has gone, and is not waited for.
+        busy = any(pair.running for pair in self._pairs)
+        begun = len(self._whole) + len(elsewhere) if busy else len(self.counted)
+        broken = sum(pair.broken for pair in self._pairs)
+        if begun >= self._wanted(min_gain) or left - owed < 2 or broken > _MOST_BROKEN:
+            return None
+        # Which side goes first alternates, over the slots and on each, so that a steady drift cancels.
+        number = 1 + max((probe.pair for probe in self.launches if probe.pair is not None), default=-1)
+        own = [pair for pair in self._pairs if pair.slot == slot]
+        candidate_first = not own[-1].launches[0].flags if own else number % 2 == 1
+        return self.candidate if candidate_first else {}, number, ""
 
-        return _interval([side(pair, False) - side(pair, True) for pair in pairs], self._earlier, tail)
-
-    @property
-    def counted(self) -> list[Pair]:
-        """The whole pairs, less one whose slow launch could not be repeated, if enough remain."""
-        sound = [pair for pair in self.whole if self.to_repeat(pair) is None]
-        return sound if len(sound) >= LEAST_PAIRS else self.whole
-
-    def wanted(self, min_gain: float) -> int:
+    def _wanted(self, min_gain: float) -> int:
         """How many pairs there should be, given those that are in."""
         count = len(self.counted)
-        least = USUAL_PAIRS + 2 * min(self.stumbles, 1)
+        least = USUAL_PAIRS + 2 * min(self._stumbles, 1)
         if count < least:
             return least
-        strict, usual = self.ratio(_EARLY_TAIL), self.ratio()
-        assert strict and strict.interval and usual and usual.interval
-        won = strict.interval[0] > 1 and strict.estimate >= 1 + min_gain
-        lost = usual.interval[1] < 1 + max(min_gain, 2 * noise.FLOOR)
-        return count if won or lost or self.erratic else min(count + 2 - count % 2, MOST_PAIRS)
+        decided = confirms(self.ratio(_EARLY_TAIL), min_gain) or refutes(self.ratio(), min_gain)
+        return count if decided or self.erratic else min(count + 2 - count % 2, MOST_PAIRS)
+
+    def _slow_launches(self, levels: dict[str, float], limit: float) -> list[Probe]:
+        """Those far behind the fastest of their side, unless their partner was too: that is drift."""
+        lags = {}
+        for side in (False, True):
+            costs = {
+                # A slot without a level of its own, as in `verify`, can be compared only with itself.
+                probe.number: (
+                    pair.slot not in levels and pair.slot,
+                    _log_cost(probe) - levels.get(pair.slot, 0),
+                )
+                for pair in self._whole
+                for probe in pair.timed(side)
+            }
+            for number, (group, cost) in costs.items():
+                lags[number] = cost - min(other for peers, other in costs.values() if peers == group)
+        slow = []
+        for pair in self._whole:
+            for side in (False, True):
+                partner = min(lags[probe.number] for probe in pair.timed(not side))
+                drift = partner if partner > limit / 2 else 0
+                slow += [probe for probe in pair.timed(side) if lags[probe.number] - drift > limit]
+        return slow
+
+    def _to_repeat(self, pair: Pair) -> Probe | None:
+        """The pair's slow launch, if it has not had its one repeat."""
+        if self.erratic or len(pair.timed(False)) + len(pair.timed(True)) > 2:
+            return None
+        return next((probe for probe in self._slow if probe.pair == pair.number), None)
 
 
-def paired(confirmation: Confirmation, value: Callable[[Probe], float | None]) -> Ratio | None:
-    differences = []
-    for pair in confirmation.counted:
-        baseline, candidate = value(pair.timed(False)[-1]), value(pair.timed(True)[-1])
-        if baseline and candidate and min(baseline, candidate) > 0:
-            differences.append(math.log(baseline / candidate))
-    return _interval(differences, noise.Noise(), 0.025) if differences else None
+def confirms(ratio: Ratio | None, min_gain: float) -> bool:
+    return bool(ratio and ratio.interval and ratio.interval[0] > 1 and ratio.estimate >= 1 + min_gain)
+
+
+def refutes(ratio: Ratio | None, min_gain: float) -> bool:
+    return bool(ratio and ratio.interval and ratio.interval[1] < 1 + max(min_gain, 10 * noise.FLOOR))
 
 
 def detectable(deviation: float, pairs: int, freedom: int) -> float:
-    """The log gain that so many pairs confirm four times out of five."""
-    freedom = max(freedom + pairs - 1, 1)
+    """The log gain that so many pairs confirm four times out of five. `freedom` is from earlier repeats."""
+    freedom += pairs - 1
     return float(stdtrit(freedom, 1 - _FINAL_TAIL) + stdtrit(freedom, 0.8)) * deviation * math.sqrt(2 / pairs)
 
 
-def pairs_needed(gain: float, deviation: float, freedom: int, most: int = MOST_PAIRS) -> int:
+def pairs_needed(gain: float, deviation: float, freedom: int, most: int) -> int:
     return next((n for n in range(LEAST_PAIRS, most) if detectable(deviation, n, freedom) <= gain), most)
 
 
-def _interval(differences: Sequence[float], earlier: noise.Noise, tail: float) -> Ratio:
+def _interval(differences: Sequence[float], others: Sequence[Noise], tail: float) -> Ratio | None:
+    """A paired t interval, whose noise borrows from each of `others` that the pairs do not contradict."""
+    if not differences:
+        return None
     mean = statistics.fmean(differences)
     if len(differences) < LEAST_PAIRS:
         return Ratio(math.exp(mean))
-    own = noise.scatter([difference / math.sqrt(2) for difference in differences])
-    used = own + earlier
-    if own.deviation and earlier.deviation:
-        contrast = (own.deviation / earlier.deviation) ** 2
-        # Earlier repeats are no guide if these pairs are plainly noisier, or plainly steadier.
-        if (
-            not fdtri(own.freedom, earlier.freedom, 0.01)
-            < contrast
-            < fdtri(own.freedom, earlier.freedom, 0.99)
-        ):
-            used = own if own.freedom > 1 or contrast > 1 else used
+    used = noise.scatter([difference / math.sqrt(2) for difference in differences])
+    for other in others:
+        if used.deviation and other.deviation:
+            low, high = fdtri(used.freedom, other.freedom, [0.01, 0.99])
+            contrast = (used.deviation / other.deviation) ** 2
+            if contrast < high and (contrast > low or used.freedom == 1):
+                used += other
     error = (used.deviation or noise.FLOOR) * math.sqrt(2 / len(differences))
     reach = min(float(stdtrit(used.freedom, 1 - tail)) * error, 20.0)
     return Ratio(math.exp(mean), (math.exp(mean - reach), math.exp(mean + reach)))
 
 
-def _log_cost(probe: Probe) -> float | None:
-    return math.log(probe.cost) if probe.outcome in ("ok", "pruned") and probe.cost else None
+def _log_cost(probe: Probe) -> float:
+    return math.log(probe.cost or 1.0)

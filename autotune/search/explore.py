@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import ndtr
 
 from autotune.search.beliefs import Beliefs
-from autotune.search.grid import Floats, Rows
+from autotune.search.grid import Floats, Grid, Rows
 
-_OPENING = 6
+_OPENING = 4
 """Costs to gather from bundles before the model chooses."""
-_BOLDNESS = 2.5
+_BOLDNESS = ((0.1, 0.4), (1.5, 3.0))
 _CAUTION = 2.0
 _CLIMBS = 3
 _STARTS = 2
@@ -27,11 +27,12 @@ class Proposal:
     """The improvement in log cost that is expected of it."""
 
 
-def propose(beliefs: Beliefs, rng: np.random.Generator) -> Proposal | None:
-    """None if everything has been tried."""
+def propose(beliefs: Beliefs, rng: np.random.Generator, ahead: float) -> Proposal | None:
+    """None if everything has been tried. `ahead` is the share of the budget that is left to explore."""
     grid, history = beliefs.grid, beliefs.history
-    if len(history.costs) < _OPENING:
+    if np.count_nonzero(grid.changes(history.rows)) < _OPENING or not len(beliefs.ranked):
         return _first_new(beliefs, _bundles(beliefs, rng)) or _anything_new(beliefs, rng)
+    boldness = float(np.interp(ahead, *_BOLDNESS))
     leaders = beliefs.ranked[:4]
     best = beliefs.cost.mean(np.concatenate([leaders, history.pending])).min(axis=1, keepdims=True)
 
@@ -39,7 +40,7 @@ def propose(beliefs: Beliefs, rng: np.random.Generator) -> Proposal | None:
         mean, variance = beliefs.cost.predict(rows)
         # Doubt that is small beside the noise is doubt that one more probe cannot clear up.
         noise = beliefs.cost.scales[:, 2:3]
-        spread = _BOLDNESS * variance / np.sqrt(variance + noise)
+        spread = boldness * variance / np.sqrt(variance + noise)
         z = (best - mean) / spread
         gain = (spread * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))).mean(axis=0)
         value: Floats = gain * beliefs.runs(rows) ** _CAUTION * (1 - _CHARGE) ** grid.changes(rows)
@@ -99,12 +100,11 @@ def _bundles(beliefs: Beliefs, rng: np.random.Generator) -> Rows:
     alike = ((rows[:, None] == known) * grid.promise).sum(axis=2) / grid.promise.sum()
     repeated = ((rows[:, None] == known) & (known != grid.baseline)).sum(axis=(1, 2))
     order = np.argsort(repeated / (grid.changes(rows) + 0.1) + alike.max(axis=1), kind="stable")
-    return grid.stack([_repair(beliefs, rows[index], rng) for index in order[:3]])
+    return grid.stack([repair(grid, rows[index], rng) for index in order[:3]])
 
 
-def _repair(beliefs: Beliefs, row: Rows, rng: np.random.Generator) -> Rows:
+def repair(grid: Grid, row: Rows, rng: np.random.Generator) -> Rows:
     """As much of the row as the constraints allow."""
-    grid = beliefs.grid
     if grid.allows(row):
         return row
     result = grid.baseline.copy()

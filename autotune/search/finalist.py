@@ -1,5 +1,6 @@
 """From the model to one small configuration, and what each of its flags is worth."""
 
+import itertools
 import math
 
 import numpy as np
@@ -11,6 +12,9 @@ from autotune.search.grid import Floats, Mask, Rows
 
 _SAFE = 0.97
 """The chance of running that a configuration needs to go to the confirmation without having run."""
+_PROMISING = 0.7
+"""A winner's gain must be this many of the model's deviations, or it is not worth confirming."""
+_DOUBTFUL = 0.7
 _SHARE = 0.015
 """A flag earns its place by giving this much of the gain..."""
 _NOISE_SHARE = 0.08
@@ -19,17 +23,46 @@ _NOISE_SHARE = 0.08
 
 def winner(beliefs: Beliefs, min_gain: float) -> Rows | None:
     """The best configuration that has run, less the flags that do not earn their place."""
-    if not len(beliefs.history.costs) or not len(beliefs.ranked):
+    if not len(beliefs.ranked):
         return None
-    leaders = beliefs.ranked[np.argsort(_score(beliefs, beliefs.ranked, min_gain))[:3]]
-    rows = beliefs.grid.stack(simplify(beliefs, row, min_gain, _SAFE) for row in leaders)
+    leaders = beliefs.ranked[np.argsort(_score(beliefs, beliefs.ranked, min_gain))]
+    allowed = itertools.islice(filter(beliefs.grid.allows, leaders), 3)
+    rows = np.array([beliefs.grid.baseline, *(simplify(beliefs, row, min_gain, _SAFE) for row in allowed)])
     row: Rows = rows[_score(beliefs, rows, min_gain).argmin()]
     gain, doubt = beliefs.excess(beliefs.grid.baseline[None], row)
     worthwhile = gain[0] >= math.log1p(min_gain) / 2 and gain[0] > _PROMISING * doubt[0]
     return row if worthwhile and beliefs.grid.changes(row) else None
 
 
-_PROMISING = 0.7
+def next_heat(beliefs: Beliefs, min_gain: float, rng: np.random.Generator) -> tuple[Rows, list[str]] | None:
+    """The favourite, then the favourite less its doubtful flags, then its rivals; with the flags left out."""
+    grid, history = beliefs.grid, beliefs.history
+    launched = np.concatenate([history.judged, history.pending])
+
+    def wanted(row: Rows, times: int) -> bool:
+        count = int((launched == row).all(axis=1).sum())
+        unusable = count == 0 and row.tobytes() in history.tried
+        return count < times and not unusable and bool(grid.changes(row)) and _open(beliefs, row)
+
+    row = favourite(beliefs, min_gain, rng)
+    if wanted(row, 1):
+        return row, []
+    columns, rows = grid.resets(row)
+    worth, doubt = beliefs.excess(rows, row)
+    order = np.argsort(worth / doubt)
+    doubtful = order[: np.count_nonzero(worth < _DOUBTFUL * doubt)]
+    # Flags that came in together cannot be told apart, but one launch can clear them all.
+    for dropped in [columns[doubtful], *columns[order[worth[order] < 2 * doubt[order]], None]]:
+        smaller = row.copy()
+        smaller[dropped] = grid.baseline[dropped]
+        if wanted(smaller, 1) and beliefs.runs(smaller[None])[0] > 0.5:
+            return smaller, [grid.dimensions[column].name for column in dropped]
+    if wanted(row, 2):
+        return row, []
+    for index in order:
+        if wanted(rows[index], 1):
+            return rows[index], [grid.dimensions[columns[index]].name]
+    return next(((rival, []) for rival in beliefs.ranked[:3] if wanted(rival, 2)), None)
 
 
 def favourite(beliefs: Beliefs, min_gain: float, rng: np.random.Generator) -> Rows:
@@ -113,5 +146,4 @@ def _score(beliefs: Beliefs, rows: Rows, min_gain: float) -> Floats:
 
 
 def _open(beliefs: Beliefs, row: Rows) -> bool:
-    history = beliefs.history
-    return not (history.judged[history.failed] == row).all(axis=1).any() and beliefs.grid.allows(row)
+    return row.tobytes() not in beliefs.failed and beliefs.grid.allows(row)

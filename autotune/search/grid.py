@@ -44,6 +44,16 @@ class Grid:
                 row[column] = indices[value]
         return row
 
+    def nearest(self, config: Config) -> Rows:
+        """As much of the configuration as the domain has."""
+        return np.array(
+            [
+                d.values.index(config[d.name] if config.get(d.name, 0) in d.values else d.baseline)
+                for d in self.dimensions
+            ],
+            dtype=np.intp,
+        )
+
     def decode(self, row: Rows) -> Config:
         changed = np.flatnonzero(row != self.baseline).tolist()
         return {self.dimensions[i].name: self.dimensions[i].values[row[i]] for i in changed}

@@ -12,6 +12,9 @@ from autotune.records.probe import FAILED, Probe
 from autotune.search import noise
 from autotune.search.grid import Floats, Grid, Mask, Rows
 
+_Scale = tuple[str, int | None]
+"""Costs compare directly on one slot, and within the search or within one round's confirmation."""
+
 
 @dataclass(frozen=True)
 class History:
@@ -31,32 +34,31 @@ class History:
 
 
 def read(grid: Grid, probes: Sequence[Probe]) -> History:
-    levels = slot_levels(probes)
-    usual = statistics.median(levels.values()) if levels else 0.0
-    timed, rows, judged, failed, pending, tried = [], [], [], [], [], {grid.baseline.tobytes()}
-    costs = []
+    levels = _levels(probes)
+    usual = statistics.median(list(slot_levels(probes).values()) or [0.0])
+    timed, rows, costs, judged, failed, pending = [], [], [], [], [], []
+    tried = {grid.baseline.tobytes()}
     for probe in probes:
         row = grid.encode(probe.flags)
         if row is None:
             continue
-        measured = probe.outcome in ("ok", "pruned") and probe.cost
         if probe.outcome == "running":
             pending.append(row)
-        elif measured or (probe.outcome in FAILED and _as_launched(grid, probe, row)):
+        elif is_timed(probe) or (probe.outcome in FAILED and _as_launched(grid, probe, row)):
             judged.append(row)
-            failed.append(not measured)
-        elif not (probe.outcome == "not_applied" and probe.flags == grid.decode(row)):
+            failed.append(probe.outcome in FAILED)
+        elif not (probe.outcome == "not_applied" and _as_launched(grid, probe, row)):
             continue
         tried.add(row.tobytes())
-        if measured and probe.cost and probe.phase != "confirm":
+        if probe.cost and is_timed(probe) and (probe.phase != "confirm" or _scale(probe) in levels):
             timed.append(probe)
             rows.append(row)
-            costs.append(math.log(probe.cost) - levels.get(probe.slot, usual))
-    slots: dict[str, int] = {}
+            costs.append(math.log(probe.cost) - levels.get(_scale(probe), usual))
+    scales: dict[_Scale, int] = {}
     return History(
         rows=grid.stack(rows),
         costs=np.array(costs),
-        slots=np.array([slots.setdefault(probe.slot, len(slots)) for probe in timed], dtype=np.intp),
+        slots=np.array([scales.setdefault(_scale(probe), len(scales)) for probe in timed], dtype=np.intp),
         numbers=np.array([probe.number for probe in timed], dtype=np.intp),
         judged=grid.stack(judged),
         failed=np.array(failed, dtype=bool),
@@ -66,18 +68,34 @@ def read(grid: Grid, probes: Sequence[Probe]) -> History:
     )
 
 
+def is_timed(probe: Probe) -> bool:
+    return probe.outcome in ("ok", "pruned") and bool(probe.cost)
+
+
 def baselines(probes: Sequence[Probe]) -> dict[str, list[float]]:
     """The log costs of each slot's baselines, confirmations aside."""
-    costs = defaultdict(list)
-    for probe in probes:
-        if not probe.flags and probe.phase != "confirm" and probe.outcome == "ok" and probe.cost:
-            costs[probe.slot].append(math.log(probe.cost))
-    return costs
+    return {slot: costs for (slot, round), costs in _baselines(probes).items() if round is None}
 
 
 def slot_levels(probes: Sequence[Probe]) -> dict[str, float]:
+    return {slot: level for (slot, round), level in _levels(probes).items() if round is None}
+
+
+def _scale(probe: Probe) -> _Scale:
+    return probe.slot, probe.round if probe.phase == "confirm" else None
+
+
+def _baselines(probes: Sequence[Probe]) -> dict[_Scale, list[float]]:
+    costs = defaultdict(list)
+    for probe in probes:
+        if not probe.flags and probe.cost and is_timed(probe):
+            costs[_scale(probe)].append(math.log(probe.cost))
+    return costs
+
+
+def _levels(probes: Sequence[Probe]) -> dict[_Scale, float]:
     # Disturbances only ever slow a launch, so of two that disagree the faster is right.
-    return {slot: statistics.median_low(costs) for slot, costs in baselines(probes).items()}
+    return {scale: statistics.median_low(costs) for scale, costs in _baselines(probes).items()}
 
 
 def _as_launched(grid: Grid, probe: Probe, row: Rows) -> bool:

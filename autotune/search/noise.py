@@ -31,7 +31,8 @@ class Noise:
 
 def launch_noise(probes: Sequence[Probe]) -> float | None:
     """The relative deviation between launches of one configuration, or None before any was repeated."""
-    return pooled(repeats(probes)).deviation
+    groups = repeats(probes)
+    return pooled(groups, slow_limit(groups)).deviation
 
 
 def repeats(probes: Iterable[Probe]) -> list[list[float]]:
@@ -50,9 +51,8 @@ def slow_limit(groups: Sequence[Sequence[float]]) -> float:
     return max(SLOW, 5 * statistics.median_low(gaps)) if gaps else math.inf
 
 
-def pooled(groups: Sequence[Sequence[float]]) -> Noise:
-    """The scatter within the groups, slow launches aside."""
-    limit = slow_limit(groups)
+def pooled(groups: Sequence[Sequence[float]], limit: float) -> Noise:
+    """The scatter within the groups, without the launches that lag by more than `limit`."""
     return sum((scatter([cost for cost in group if cost - min(group) <= limit]) for group in groups), Noise())
 
 

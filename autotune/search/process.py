@@ -6,7 +6,7 @@ several sets instead, under a prior in which a flag has either no weight at all 
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -66,8 +66,6 @@ class _Covariance:
     def __init__(self, data: Data) -> None:
         self.data = data
         self.count = count = len(data.values)
-        columns = zip(_tables(data.shape), data.rows.T, strict=True)
-        self.by_flag = np.array([table[column][:, column] for table, column in columns])
         self.timed = data.slots is not None
         self.noise = np.eye(count)
         self.drift = np.zeros((count, count))
@@ -75,6 +73,11 @@ class _Covariance:
             # The error in a slot's baseline is shared by every cost that was taken relative to it.
             self.noise += data.slots[:, None] == data.slots
             self.drift = np.exp(-np.abs(data.numbers[:, None] - data.numbers) / _DRIFT_PROBES)
+
+    @cached_property
+    def by_flag(self) -> Floats:
+        columns = zip(_tables(self.data.shape), self.data.rows.T, strict=True)
+        return np.array([table[column][:, column] for table, column in columns])
 
     def distance(self, weights: Floats) -> Floats:
         flat: Floats = weights @ self.by_flag.reshape(len(weights), -1)
@@ -98,8 +101,6 @@ class _Covariance:
 
     def slow_launches(self, lower: Floats, slow: Floats, rng: np.random.Generator) -> Floats:
         """Draws the extra variance of each launch, from how far it lies above what the others predict."""
-        if not self.timed:
-            return slow
         inverse = np.tril(lapack.dtrtri(lower, lower=1)[0])
         precision = (inverse**2).sum(axis=0)
         residual = inverse.T @ (inverse @ self.data.values) / precision
@@ -131,8 +132,9 @@ def draw(data: Data, thorough: bool = False) -> tuple[Floats, Floats]:
     drawn = []
     for _ in range(burn_in + draws):
         distance, total = covariance.distance(weights), float(weights.sum())
-        lower = covariance.factor(distance, total, scales, covariance.nuisance(scales, slow))
-        slow = covariance.slow_launches(lower, slow, rng)
+        if covariance.timed:
+            lower = covariance.factor(distance, total, scales, covariance.nuisance(scales, slow))
+            slow = covariance.slow_launches(lower, slow, rng)
         nuisance = covariance.nuisance(scales, slow)
         current = covariance.likelihood(distance, total, scales, nuisance)
 
@@ -190,7 +192,7 @@ class Process:
         inverses, self._white = [], np.zeros((len(weights), len(rows), 1))
         slow = np.zeros(count)
         for index, signal in enumerate(self._cross(rows)):
-            for _ in range(2 if index == 0 else 1):
+            for _ in range((2 if index == 0 else 1) * covariance.timed):
                 matrix = signal[:count, :count] - 1 + covariance.nuisance(scales[index], slow)
                 slow = covariance.slow_launches(lapack.dpotrf(matrix, lower=1)[0], slow, rng)
             signal[:count, :count] += covariance.nuisance(scales[index], slow) - 1

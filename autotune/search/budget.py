@@ -1,0 +1,81 @@
+"""How a study's launches are shared between baselines, the search and the confirmation."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from autotune.records.probe import BLAMELESS, Probe
+from autotune.search import confirm, history, noise
+from autotune.search.beliefs import Beliefs
+
+_REFRESH_PROBES = 30
+_REFRESH_S = 3600
+_PROBES_A_SLOT = 4
+_RACE_SHARE = 0.06
+
+
+def spent(probes: Sequence[Probe]) -> int:
+    return sum(probe.outcome not in BLAMELESS for probe in probes)
+
+
+def most_slots(total: int) -> int:
+    """Each slot costs a baseline, which a slot that runs only a probe or two does not repay."""
+    return total // _PROBES_A_SLOT
+
+
+def race_launches(total: int) -> int:
+    return round(_RACE_SHARE * min(total, 200))
+
+
+def most_pairs(total: int) -> int:
+    return min(confirm.LEAST_PAIRS + (total >= 18) + total // 45, confirm.MOST_PAIRS)
+
+
+def reserve(beliefs: Beliefs, probes: Sequence[Probe], total: int, min_gain: float, round: int) -> int:
+    """The launches kept for the confirmation: more where the gain in sight is small beside the noise."""
+    if total < 2 * confirm.LEAST_PAIRS + 2:
+        return 0
+    pairs = min(max(total // 24, confirm.LEAST_PAIRS), confirm.USUAL_PAIRS)
+    known = beliefs.history
+    if known.noise and len(beliefs.ranked) > 3 and beliefs.best_gain >= math.log1p(min_gain):
+        # The model flatters its leader, and two or three repeats can flatter the noise.
+        deviation = max(known.noise, min(beliefs.scatter, 2 * known.noise))
+        pairs = max(pairs, confirm.pairs_needed(0.8 * beliefs.best_gain, deviation, 3, most_pairs(total)))
+    before = confirm.Confirmation(probes, round - 1)
+    if before.candidate:
+        pairs = max(pairs, before.pairs_to_settle(min_gain) or 0)
+    # Three pairs can do without one that had a slow launch. Two need a launch to repeat it.
+    return 2 * pairs + (total >= 60 or (pairs == confirm.LEAST_PAIRS and total >= 16))
+
+
+def baseline_due(probes: Sequence[Probe], slot: str, total: int, spare: int) -> str | None:
+    """Why the slot should run its baseline now, if it should. `spare` launches are left for the search."""
+    costs = history.baselines(probes)
+    here = [p for p in probes if p.slot == slot and p.outcome not in BLAMELESS and p.phase != "confirm"]
+    attempts = [index for index, probe in enumerate(here) if not probe.flags]
+    own = costs.get(slot, [])
+    if len(attempts) >= len(own) + 3:
+        return None
+    if not own:
+        return "sets the slot's level"
+    if spare < 3:
+        return None
+    if len(own) == 1:
+        if total >= 10 and slot == next(iter(costs)) and all(len(other) == 1 for other in costs.values()):
+            return "shows the noise"
+        if own[0] - statistics.median_low(map(min, costs.values())) > noise.SLOW:
+            return "tells a slow slot from a slow launch"
+    if len(own) == 2 and abs(own[0] - own[1]) > 2 * noise.SLOW and total >= 20:
+        return "shows the noise"
+    since = len(here) - 1 - attempts[-1]
+    aged = since >= _REFRESH_PROBES // 2 and here[-1].started_at - here[attempts[-1]].started_at > _REFRESH_S
+    return "shows any drift" if (since >= _REFRESH_PROBES or aged) and spare >= 8 else None
+
+
+def hopeless(beliefs: Beliefs, hope: float, min_gain: float) -> bool:
+    """Whether every value has had its chances, and so little is expected that the budget is better saved."""
+    values = int((beliefs.grid.sizes - 1).sum())
+    seen = len(beliefs.history.judged)
+    if seen <= 15 + 2 * values:
+        return False
+    return seen > 60 + 8 * values or hope < max(math.log1p(min_gain) / 10, beliefs.best_gain / 200)

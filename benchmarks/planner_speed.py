@@ -1,0 +1,44 @@
+"""Seconds to choose the next probe among 60 flags, with nothing remembered from earlier choices."""
+
+import statistics
+import time
+
+import numpy as np
+
+from autotune.records.config import Dimension, Domain
+from autotune.records.probe import Probe
+from autotune.search import process
+from autotune.search.planner import Goal, next_launch
+
+TARGETS_S = {100: 0.2, 1000: 2.0}
+
+
+def main() -> None:
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(2, 6, 60)
+    domain = Domain(
+        tuple(Dimension(f"F{i}", tuple(map(str, range(n))), "0", n > 3) for i, n in enumerate(sizes))
+    )
+    probes = [Probe(number, "baseline", {}, "ok", 1 + number / 100) for number in range(2)]
+    while len(probes) < max(TARGETS_S):
+        row = rng.integers(sizes) * (rng.random(len(sizes)) < 0.3) * (len(probes) % 25 != 10)
+        cost = None if row[0] and row[1] else float(np.exp(-0.01 * row[2:8].sum() + rng.normal(0, 0.01)))
+        flags = {f"F{i}": str(value) for i, value in enumerate(row) if value}
+        probes.append(Probe(len(probes), "explore", flags, "ok" if cost else "oom", cost))
+    for count, target_s in TARGETS_S.items():
+        seconds = []
+        for seed in range(7):
+            process.draw.cache_clear()
+            start = time.process_time()
+            launch = next_launch(
+                domain, Goal(seed, 0.005), probes[:count], slot="local", slots=1, left=99, round=0
+            )
+            seconds.append(time.process_time() - start)
+        print(
+            f"{count} probes: median {statistics.median(seconds):.3f} s, worst {max(seconds):.3f} s "
+            f"of CPU time to choose an {launch.phase} probe (target {target_s} s)"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""Runs the real planner on a simulated clock, against a function that stands in for the job."""
+
+import heapq
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from autotune.records.config import Config, Domain
+from autotune.records.probe import BLAMELESS, Probe
+from autotune.search.planner import Conclusion, Goal, Launch, conclude, next_launch
+
+Job = Callable[[Probe, Sequence[Probe]], Probe]
+"""Given a probe that starts and those before it, returns it with its outcome, cost and duration."""
+
+
+@dataclass(frozen=True)
+class Simulated:
+    probes: list[Probe]
+    conclusion: Conclusion
+
+    @property
+    def wall_s(self) -> float:
+        return max(probe.started_at + probe.duration_s for probe in self.probes)
+
+    @property
+    def slot_s(self) -> float:
+        return sum(probe.duration_s for probe in self.probes)
+
+
+def timed(cost: Callable[[Config], float | None]) -> Job:
+    """A job of one second a probe, which runs out of memory where `cost` is None."""
+
+    def job(probe: Probe, _: Sequence[Probe]) -> Probe:
+        value = cost(probe.flags)
+        return replace(probe, outcome="ok" if value else "oom", cost=value, duration_s=1.0)
+
+    return job
+
+
+def simulate(
+    domain: Domain,
+    job: Job,
+    budget: int,
+    *,
+    seed: int = 0,
+    slots: int = 1,
+    candidate: Config | None = None,
+    resume: Sequence[Probe] = (),
+    round: int = 0,
+) -> Simulated:
+    goal = Goal(seed, 0.005, candidate)
+    probes = list(resume)
+    running: list[tuple[float, int, Probe]] = []
+    now = 0.0
+    while True:
+        busy = {probe.slot for _, _, probe in running}
+        for slot in (name for index in range(slots) if (name := f"slot{index}") not in busy):
+            left = budget - sum(probe.outcome not in BLAMELESS for probe in probes)
+            if any(probe.outcome == "ok" for probe in probes):
+                step = next_launch(domain, goal, probes, slot=slot, slots=slots, left=left, round=round)
+            else:  # as in a real study, one baseline runs alone to show what the job is
+                step = "wait" if running else Launch("baseline", {})
+            if isinstance(step, Launch):
+                probe = Probe(len(probes), step.phase, step.flags, slot=slot, round=round, pair=step.pair)
+                probe = replace(probe, label=step.label, started_at=now)
+                ended = job(probe, probes)
+                heapq.heappush(running, (now + ended.duration_s, probe.number, ended))
+                probes.append(probe)
+        if not running:
+            return Simulated(probes, conclude(domain, goal, probes, round=round))
+        now, number, probes[number] = heapq.heappop(running)
