@@ -137,7 +137,7 @@ def gpu_layout(shape: Shape, wishes: Wishes, stack: Stack) -> Layout:
     if best.peak_bytes > room:
         notes.append("That may not fit.")
     if best.recipe.lora and "lora" not in wishes.recipe:
-        notes.append("Training every weight would not fit, so this is LoRA; --trainer lora=0 drops layers.")
+        notes.append("Training every weight would not fit, so this is LoRA.")
     return replace(best, notes=tuple(notes))
 
 

@@ -46,6 +46,9 @@ def build(job: Job, mesh: DeviceMesh) -> Transformer:
     tp = TensorParallel(mesh.get_group("tp"), recipe.tp, mesh.get_local_rank("tp"), recipe.sequence_parallel)
     model = Transformer(_kit(job, tp))
     if recipe.compile:
+        from torch._dynamo import config
+
+        config.optimize_ddp = False  # each layer is a graph of its own already
         _collect_after_compile(recipe.gc_after_compile)
         for layer in model.layers:
             layer.compile()
