@@ -39,9 +39,7 @@ print((time.perf_counter() - began) / count)
 
 def show(name: str, seconds: list[float], target_s: float, less: float = 0.0) -> None:
     mean, half = statistics.fmean(seconds) - less, stats.t.ppf(0.975, len(seconds) - 1) * stats.sem(seconds)
-    print(
-        f"{name}: {1000 * mean:.3g} ms ± {1000 * half:.2g} (95%, n={len(seconds)}); target {1000 * target_s:g} ms"
-    )
+    print(f"{name}: {1000 * mean:.3g} ± {1000 * half:.2g} ms (95%, n={len(seconds)}); target {target_s} s")
 
 
 def timed(action: Callable[[], object]) -> float:

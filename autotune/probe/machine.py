@@ -31,6 +31,7 @@ def visible_gpus(env: Mapping[str, str]) -> list[Gpu]:
     try:
         table = subprocess.run(
             ["nvidia-smi", query, "--format=csv,noheader,nounits"],
+            env={**os.environ, **env},
             capture_output=True,
             text=True,
             timeout=60,

@@ -23,6 +23,8 @@ BLAMELESS: tuple[Outcome, ...] = ("interrupted", "node_failed")
 """Not the flags' fault: such a probe costs no budget and teaches nothing."""
 FAILED: tuple[Outcome, ...] = ("oom", "timeout", "invalid", "crashed", "diverged")
 """The flags' fault: the search learns to avoid the configuration."""
+REAL_COMMAND = "the real command"
+"""The label of the baseline that learns what a probe costs without `--probe-args`."""
 
 
 @dataclass(frozen=True)

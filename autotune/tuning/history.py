@@ -5,11 +5,9 @@ from dataclasses import replace
 from statistics import median
 
 from autotune.records.config import Domain, Prior
-from autotune.records.probe import Probe
+from autotune.records.probe import REAL_COMMAND, Probe
 from autotune.records.study import Method, Request
 
-REAL_COMMAND = "the real command"
-"""The label of the baseline that learns what a probe costs without `--probe-args`."""
 SLOW_SLOT = 1.25
 
 

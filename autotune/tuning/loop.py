@@ -14,7 +14,7 @@ from autotune.flags.narrowing import Narrowed
 from autotune.probe.readings import Readings
 from autotune.records.config import Domain
 from autotune.records.launch import Slot
-from autotune.records.probe import BLAMELESS, FAILED, Probe
+from autotune.records.probe import BLAMELESS, FAILED, REAL_COMMAND, Probe
 from autotune.records.study import Setup
 from autotune.search.planner import Goal, Launch, detectable_gain, next_launch
 from autotune.study.store import LiveStudy
@@ -120,7 +120,7 @@ class Loop:
         if setup.survey is None:
             return None if self._flights else Launch("baseline", {})
         if setup.request.probe_args and setup.survey.full_method is None:
-            return None if self._flights else Launch("baseline", {}, label=history.REAL_COMMAND)
+            return None if self._flights else Launch("baseline", {}, label=REAL_COMMAND)
         probes = history.for_planner(self._study.probes)
         answer = next_launch(
             self.domain,

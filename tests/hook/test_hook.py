@@ -87,7 +87,7 @@ def test_gc_settings_follow_the_steps(tmp_path):
     script = """
 import gc, autotune
 collected = []
-gc.callbacks.append(lambda phase, info: phase == "stop" and info["generation"] == 2 and collected.append(step))
+gc.callbacks.append(lambda when, info: (when, info["generation"]) == ("stop", 2) and collected.append(step))
 for step in range(1, 11):
     autotune.step()
 print(collected, gc.isenabled(), gc.get_threshold()[0], gc.get_freeze_count() > 1000)

@@ -103,7 +103,7 @@ def test_a_probe_waits_for_its_gpus(tmp_path):
 
     counting = tmp_path / "bin" / "nvidia-smi"
     counting.write_text(
-        f"#!/bin/sh\necho >> {tmp_path}/asked; [ $(wc -l < {tmp_path}/asked) -gt 2 ] || cat {tmp_path}/gpus.csv\n"
+        f"#!/bin/sh\ncd {tmp_path}; echo >> asked; [ $(wc -l < asked) -gt 2 ] || cat gpus.csv\n"
     )
     assert Launch(tmp_path, ["true"], env=env).finish().exits
     assert (tmp_path / "asked").read_text() == "\n" * 3

@@ -131,7 +131,8 @@ def test_a_probe_that_resumes_from_an_earlier_one_is_detected(search):
     line = (
         "iteration $i/ 999 | consumed samples: 8 | elapsed time per iteration (ms): 5.0 | lm loss: 1.0E+00 |"
     )
-    script = f'at=$(cat saved || echo 0); for i in $(seq $((at+1)) $((at+9))); do echo "{line}"; done; echo $i > saved'
+    script = f'at=$(cat saved || echo 0); for i in $(seq $((at+1)) $((at+9))); do echo "{line}"; done'
+    script += "; echo $i > saved"
     done = search(FLAGS, ["bash", "-c", script], code=1, regex=None)
     assert "resumed from an earlier probe" in done.stderr and "{probe_dir}" in done.stderr
 
