@@ -1,7 +1,6 @@
 """The flags, constraints and expert presets that ship in `search_spaces`."""
 
 from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -51,32 +50,6 @@ def canonical_name(name: str) -> str:
     return f"{compound.ALLOCATOR}.{key}" if dot and variable in compound.ALLOCATOR_NAMES else name
 
 
-@cache
-def meant_by(name: str) -> str | None:
-    """The library's variable of which `name` is a misspelling."""
-    flags, upper = catalogue().flags, name.upper()
-    if name in flags or name in other_names() or not 8 < len(name) < 80:
-        return None
-    if name.startswith("NCCL_") and f"TORCH_{name}" in flags:
-        return f"TORCH_{name}"
-    prefix = f"{upper.partition('_')[0]}_"
-    described = [flag.name for flag in flags.values() if flag.kind == "variable"]
-    # Under another prefix, two slips make a different name: MY_NUM_THREADS is not OMP_NUM_THREADS.
-    kin = [
-        known
-        for known in (*described, *sorted(other_names()))
-        if known.startswith(prefix) and len(known) > 12
-    ]
-    return next(
-        chain(
-            (known for known in described if sorted(known.split("_")) == sorted(upper.split("_"))),
-            (known for known in (*described, *kin) if _within(upper, known.upper(), 1)),
-            (known for known in kin if known in flags and _within(upper, known.upper(), 2)),
-        ),
-        None,
-    )
-
-
 def value_problem(name: str, value: str) -> str | None:
     """Why the library that reads the variable `name` would reject or misread `value`."""
     flags = catalogue().flags
@@ -98,18 +71,6 @@ def option_problem(key: str, value: str | None) -> str | None:
         return f"torch raises an error for the unknown option {key!r}.{suggest(key, filter(None, keys))}"
     problem = keys[key].grammar.problem(value)
     return f"torch raises an error for {key}:{value}. {problem}" if problem else None
-
-
-def _within(a: str, b: str, slips: int) -> bool:
-    """Whether so many insertions, deletions, replacements or swaps turn `a` into `b`."""
-    if a == b or not slips or abs(len(a) - len(b)) > slips:
-        return a == b
-    same = next(
-        (index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
-    )
-    a, b = a[same:], b[same:]
-    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:]), *([(a[2:], b[2:])] if a[:2] == b[:2][::-1] else [])]
-    return any(_within(x, y, slips - 1) for x, y in rests)
 
 
 @cache

@@ -13,11 +13,12 @@ from autotune.flags.constraints import Constraint
 from autotune.flags.experts import Expert
 from autotune.flags.flag import LOSS_TOLERANCES, QUANTITIES, STATUSES, Flag, Kind, Need
 from autotune.flags.values import NO, TYPES, YES, Grammar
-from autotune.flags.yaml_text import error_at, plain
+from autotune.flags.yaml_text import Text, error_at, plain
 from autotune.records.config import Config
 
 MAX_VALUES = 1000
 
+_CURLY_QUOTES = ("\N{LEFT DOUBLE QUOTATION MARK}", "\N{LEFT SINGLE QUOTATION MARK}")
 _FLAG_OPTIONS = (
     *("values", "default", "ordered", "description", "arg", "numerics", "when", "affects", "promise"),
     *("status", "source", "versions", "needs", "promising", "harmful", "collects", "launcher"),
@@ -209,6 +210,8 @@ def _values(name: str, arg: str, entry: Entry) -> tuple[str | None, ...]:
         if isinstance(item, list | dict):
             advice = "If one value has brackets, or a colon and a space, quote it."
             raise error_at(entry.source, item, f"a value of {name} is not plain text. {advice}")
+        if isinstance(item, Text) and not item.quoted and item.startswith(_CURLY_QUOTES):
+            raise error_at(entry.source, item, f"a value of {name} has curly quotes. Use straight ones.")
     values = tuple(dict.fromkeys(plain(items)))
     if not arg or PLACE in arg:
         return values

@@ -4,6 +4,7 @@ An ordinary reader turns `on` into True and `010` into 8, which a job would then
 Here the only scalar that is not a `Text` is a bare `null`, `~` or nothing at all, which is None.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from autotune.files import MAX_BYTES, read_text
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MAX_DEPTH = 50
+_QUOTED_OR_SPACE = re.compile(r"""("[^"\n]*"|'[^'\n]*')|\xa0""")
 
 
 class Text(str):
@@ -37,7 +39,8 @@ class Table(dict[Text, Any]):
 
 def load_yaml(path: Path) -> Any:
     """The file's one document, as `Table`, `Items`, `Text` and None."""
-    return parse_yaml(read_text(path), str(path))
+    # Text copied from a web page has non-breaking spaces. Within quotes they may be meant.
+    return parse_yaml(_QUOTED_OR_SPACE.sub(lambda match: match[1] or " ", read_text(path)), str(path))
 
 
 def parse_yaml(text: str, source: str) -> Any:
@@ -168,6 +171,8 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
         advice = "Indent with spaces, not tabs."
     elif "\xa0" in line:
         advice = "Replace its non-breaking spaces with ordinary ones."
+    elif line.startswith("```"):
+        advice = "Remove the Markdown fence."
     elif "simple key" in context:
         advice = "Write entries as `name: value`, with a space after the colon."
     elif unclosed:

@@ -12,6 +12,10 @@
   if: {framework: *megatron-core, fsdp: true}
   then: {CUDA_DEVICE_MAX_CONNECTIONS: {not: 1}}
   reason: Megatron's FSDP modes refuse CUDA_DEVICE_MAX_CONNECTIONS=1.
+- id: C2
+  never: {fsdp: true, tp: 1, cp: 1, CUDA_DEVICE_MAX_CONNECTIONS: 1}
+  severity: warning
+  reason: With CUDA_DEVICE_MAX_CONNECTIONS=1, FSDP's collectives queue behind the compute that they should overlap.
 - id: C3
   never: {capability: ">= 10", CUDA_DEVICE_MAX_CONNECTIONS: 1}
   severity: warning

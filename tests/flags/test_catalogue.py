@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from autotune.flags.catalogue import catalogue, meant_by, other_names, value_problem
+from autotune.flags.catalogue import catalogue, other_names, value_problem
 from autotune.flags.conditions import STACK_NAMES
 from autotune.flags.describing import reference_page
 from autotune.flags.loading import load_space
 from autotune.flags.narrowing import narrow
+from autotune.flags.spelling import meant_by
 from autotune.flags.stacks import fact_problem
 from autotune.records.stack import Stack
 

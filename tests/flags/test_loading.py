@@ -39,6 +39,10 @@ def test_a_file_saved_on_windows_is_the_same_space(space_of, encoding):
     assert space_of(SPACE.replace("\n", "\r\n").encode(encoding)).stored() == space_of(SPACE).stored()
 
 
+def test_non_breaking_spaces_count_only_within_quotes(space_of):
+    assert space_of("flags:\n\xa0\xa0A:\xa0[1,\xa02, '\xa0']").flags["A"].values == ("1", "2", "\xa0")
+
+
 def test_sources_add_up_and_a_listed_flag_beats_an_included_one(tmp_path):
     path = tmp_path / "mine.yaml"
     path.write_text("flags: {python.gc_interval: [7]}\nexclude: [python.gc_freeze]")
@@ -73,6 +77,7 @@ def test_sources_add_up_and_a_listed_flag_beats_an_included_one(tmp_path):
         ("NCCL_MIN_CTAS: []", "NCCL_MIN_CTAS has no values"),
         ("NCCL_IB_HCA:", "NCCL_IB_HCA has no values"),
         ("A: 1, 2", r"list of values, such as \[a, b\]"),
+        ("A: [“fused”]", "curly quotes"),
         ("A: [[1, 2]]", "quote it"),
         ('A: ["a\\0"]', "null character"),
         ("A: {values: [1], ordered: maybe}", "true or false"),

@@ -4,15 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 from autotune.files import read_text
 from autotune.flags import arguments, compound
-from autotune.flags.catalogue import catalogue, meant_by, option_problem, value_problem
+from autotune.flags.catalogue import catalogue, option_problem, value_problem
 from autotune.flags.conditions import World, world_of
 from autotune.flags.conflicts import conflicts
 from autotune.flags.flag import Flag
+from autotune.flags.spelling import meant_by
 from autotune.presets.assignments import Assignment
 from autotune.presets.lint.sources import assignments_in
 from autotune.records.config import Settings
@@ -21,6 +23,8 @@ from autotune.records.stack import Stack
 Severity = Literal["error", "warning", "note"]
 Remark = tuple[Severity, str]
 
+_MAX_OPTIONS = 100
+"""torch has about twenty, so a longer list has already given its findings."""
 _IGNORE = re.compile(r"#\s*autotune:\s*ignore\b")
 _REFERENCE = re.compile(r"(?:\$\{?|\boc\.env:)(\w+)")
 
@@ -94,11 +98,10 @@ class _Script:
         """Among the values that the file ends with."""
         final = {name: found for name, found in self._last.items() if found.known}
         env = {name: found.value for name, found in final.items() if found.value is not None}
-        settings = Settings(env, tuple(final.keys() - env.keys()), tuple(self._words))
+        megatron = self._megatron()
+        settings = Settings(env, tuple(final.keys() - env.keys()), tuple(self._words) if megatron else ())
         reported = set()
-        for rule, names in conflicts(
-            settings, replace(self._stack, facts=self._megatron() | self._stack.facts)
-        ):
+        for rule, names in conflicts(settings, replace(self._stack, facts=megatron | self._stack.facts)):
             variables = (
                 catalogue().flags[name].variable or ""
                 for name in names
@@ -128,7 +131,7 @@ class _Script:
         if name in flags and (reason := flags[name].why_dead(self._world)):
             yield "warning", f"{name} does nothing: {reason}. Use {compound.ALLOCATOR}."
             return
-        for key, item in compound.split(value).items() if found.known else ():
+        for key, item in islice(compound.split(value).items(), _MAX_OPTIONS if found.known else 0):
             flag = flags.get(f"{compound.ALLOCATOR}.{key}")
             if problem := option_problem(key, item):
                 yield "error", f"{name}: {problem}"
