@@ -9,14 +9,11 @@ from typing import NamedTuple
 
 from autotune.masking import mask_command
 from autotune.records.preset import Evidence, Preset, Ratio
-from autotune.records.probe import BLAMELESS, Probe
+from autotune.records.probe import BLAMELESS, REAL_COMMAND, Probe
 from autotune.records.study import Setup
-from autotune.records.units import assignment, counted
+from autotune.records.units import assignment, counted, duration
 from autotune.report import words
 from autotune.search.confirm import Confirmation
-
-REAL_COMMAND = "the real command"
-"""The label of the one baseline that runs without --probe-args before the confirmation."""
 
 _UNFINISHED = {
     "running": ("Still searching", "There is no verdict until the confirmation has run."),
@@ -106,7 +103,7 @@ class Findings:
             ends = " to ".join(f"{end:.3f}" for end in evidence.interval or ())
             interval = f"{subject} {evidence.speedup:.3f}\N{MULTIPLICATION SIGN} "
             interval += f"(95% interval {ends})" if ends else "(no interval)"
-            if evidence.pairs:
+            if evidence.pairs and not evidence.summary:
                 interval += f", from {counted(evidence.pairs, 'pair')} of fresh launches"
         headlines = {"improved": gain or "Improved", "no_gain": "Keep your defaults"}
         return Verdict(kind, headlines.get(kind, "A gain is not confirmed"), interval, evidence.summary)
@@ -121,9 +118,8 @@ class Findings:
     def title(self) -> str:
         workload = self.setup.workload
         scripts = (word.rpartition("/")[2] for word in workload.command if word.endswith((".py", ".sh")))
-        return workload.model or next(
-            scripts, workload.command[0].rpartition("/")[2] if workload.command else "job"
-        )
+        program = workload.command[0].rpartition("/")[2] if workload.command else "job"
+        return (workload.model or next(scripts, program)) + " (proxy)" * workload.proxy
 
     def figures(self) -> list[tuple[str, str]]:
         spent = [probe for probe in self.probes if probe.outcome not in BLAMELESS]
@@ -131,16 +127,14 @@ class Findings:
         figures = []
         for name, probes in zip(("Baseline", self.candidate_name), self.sides(), strict=True):
             if costs := [probe.cost for probe in probes if probe.cost]:
-                figures.append(
-                    (f"{name} {self.measure}", words.cost(statistics.geometric_mean(costs), self.objective))
-                )
+                figures.append((f"{name} {self.measure}", words.cost(_mean(costs), self.objective)))
         figures.append(("Probes", f"{len(spent):,}"))
         if active_s := max((probe.clock_s for probe in self.probes), default=0):
-            figures.append(("Search time", words.duration(active_s, 2)))
+            figures.append(("Search time", duration(active_s)))
         if gpu_hours:
             figures.append(("GPU-hours", f"{self.evidence.gpu_hours or gpu_hours:,.2f}"))
         if self.evidence.payback_hours:
-            figures.append(("Pays back after", words.duration(self.evidence.payback_hours * 3600, 2)))
+            figures.append(("Pays back after", duration(self.evidence.payback_hours * 3600)))
         return figures
 
     def sides(self) -> tuple[list[Probe], list[Probe]]:
@@ -189,7 +183,7 @@ class Findings:
         for name, read, show, objective in measures:
             values = [[value for probe in side if (value := read(probe)) is not None] for side in sides]
             if any(values):
-                baseline, candidate = (show(statistics.fmean(side)) if side else "" for side in values)
+                baseline, candidate = (show(_mean(side)) if side else "" for side in values)
                 change = words.change(ratios[objective]) if objective in ratios and all(values) else ("", "")
                 rows.append(Comparison(name, baseline, candidate, *change))
         return rows
@@ -253,6 +247,11 @@ class Findings:
 
     def launched(self) -> str:
         return shlex.join(mask_command(self.setup.workload.command))
+
+
+def _mean(values: Sequence[float]) -> float:
+    """Geometric where it can be, so that the ratio of two is the confirmation's estimate."""
+    return statistics.geometric_mean(values) if min(values) > 0 else statistics.fmean(values)
 
 
 def _or_none(show: Callable[[float], str]) -> Callable[[float], str]:

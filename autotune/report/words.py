@@ -24,16 +24,15 @@ def safe(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", mask(text))
 
 
-def duration(seconds: float, digits: int = 4) -> str:
-    for limit, scale, unit in ((1e-3, 1e6, "µs"), (1, 1e3, "ms"), (600, 1, "s"), (7200, 1 / 60, "min")):
-        if seconds < limit:
-            return f"{_digits(seconds * scale, digits)} {unit}"
-    return f"{_digits(seconds / 3600, digits)} h"
+def duration(seconds: float) -> str:
+    """Always four digits, so that a column lines up and a small gain shows."""
+    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{_four_digits(seconds * scale)} {unit}"
 
 
-def size(count: float, digits: int = 4) -> str:
+def size(count: float) -> str:
     power, unit = (30, "GiB") if abs(count) >= 2**30 else (20, "MiB") if abs(count) >= 2**20 else (10, "KiB")
-    return f"{_digits(count / 2**power, digits)} {unit}"
+    return f"{_four_digits(count / 2**power)} {unit}"
 
 
 def cost(value: float, objective: Objective) -> str:
@@ -60,6 +59,6 @@ def settings(flags: Config) -> list[str]:
     return [assignment(flag, value) for flag, value in flags.items()]
 
 
-def _digits(value: float, digits: int) -> str:
-    whole = len(str(int(abs(float(f"{value:.{digits}g}")))))
-    return f"{value:,.{max(digits - whole, 0)}f}"
+def _four_digits(value: float) -> str:
+    whole = len(str(int(abs(float(f"{value:.4g}")))))
+    return f"{value:,.{max(4 - whole, 0)}f}"

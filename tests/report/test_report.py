@@ -7,12 +7,11 @@ from markdown_it import MarkdownIt
 from support.studies import made_up_study, with_text
 
 from autotune.presets.writing import preset_yaml
-from autotune.report import charts, findings
+from autotune.report import charts
 from autotune.report.findings import Findings
 from autotune.report.markdown import render_markdown
 from autotune.report.page import render_html
 from autotune.study.store import Study
-from autotune.tuning import history
 
 both_formats = pytest.mark.parametrize("render", [render_html, render_markdown])
 
@@ -66,7 +65,6 @@ def test_only_the_last_round_confirms():
 
 
 def test_the_real_command_is_not_compared_with_the_cheaper_one():
-    assert findings.REAL_COMMAND == history.REAL_COMMAND
     setup, probes, preset = made_up_study()
     cheaper = replace(setup, request=replace(setup.request, probe_args=("--small",)))
     slower = [replace(p, cost=p.cost * 8) if p.phase == "confirm" else p for p in probes]

@@ -19,6 +19,7 @@ from autotune.probe.lines import LineSplitter
 from autotune.probe.readers.reader import LogReader, Sample, choose_format
 
 _CHUNK_BYTES = 1 << 18
+_NO_BREAK_SPACE = "\xa0".encode()  # in logs copied from a web page
 _MAX_BARS = 100
 _SHOWN = 8
 
@@ -131,7 +132,7 @@ def _lines(path: Path) -> Iterator[list[str]]:
     splitter = LineSplitter()
     try:
         for chunk in _chunks(path):
-            yield splitter.feed(chunk)
+            yield splitter.feed(chunk.replace(_NO_BREAK_SPACE, b" "))
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     yield splitter.flush()
