@@ -76,15 +76,15 @@ def shell_words(words: Sequence[str], environment: Mapping[str, str]) -> Script:
         secrets[name] = secret
         return f'"${{{name}}}"'
 
-    quoted = []
-    for word, masked in zip(words, mask_command(words), strict=True):
+    def quote(word: str, masked: str) -> str:
+        if word == masked:
+            return shlex.quote(word)
         plain = masked.split(MASK)
-        match = re.fullmatch("(.*)".join(map(re.escape, plain)), word, re.DOTALL)
-        if word == masked or not match:
-            quoted.append(shlex.quote(word))
-            continue
-        pieces = [shlex.quote(text) if text else "" for text in plain]
-        hidden = [variable(secret) for secret in match.groups()]
-        quoted.append("".join(piece + secret for piece, secret in zip(pieces, [*hidden, ""], strict=True)))
+        if not (match := re.fullmatch("(.+)".join(map(re.escape, plain)), word, re.DOTALL)):
+            return variable(word)  # its own asterisks leave it unclear which part is the secret
+        hidden = [*map(variable, match.groups()), ""]
+        return "".join((text and shlex.quote(text)) + name for text, name in zip(plain, hidden, strict=True))
+
+    quoted = list(map(quote, words, mask_command(words)))
     checks = "".join(f': "${{{name}:?must hold a secret that this file leaves out}}"\n' for name in secrets)
     return Script(f"{checks}search=({' '.join(quoted)})\n", secrets)

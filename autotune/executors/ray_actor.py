@@ -29,7 +29,8 @@ class NodeActor:
     def __init__(self, name: str, gpus: int, gpus_present: int) -> None:
         raylet = next(parent for parent in psutil.Process().parents() if parent.name() == "raylet")
         job = ray.get_runtime_context().runtime_env.get("env_vars", {})
-        self._gpus = [str(gpu) for gpu in ray.get_gpu_ids()[:gpus]]
+        # Ray lists them in any order, and a slot must have the same GPUs after a restart.
+        self._gpus = sorted(map(str, ray.get_gpu_ids()), key=lambda gpu: (len(gpu), gpu))[:gpus]
         self._env = ray_environment.for_probes(os.environ, raylet.environ(), job) | {"AUTOTUNE_NODE": name}
         if gpus < gpus_present:
             self._env["CUDA_VISIBLE_DEVICES"] = ",".join(self._gpus)

@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 
 from autotune.errors import AutotuneError, InputError
-from autotune.executors.ray_environment import for_own_ray
+from autotune.executors.ray_environment import answers, for_own_ray
 from autotune.records.launch import Event, ProbeSpec, Slot
 from autotune.records.stack import Stack
 from autotune.records.study import Request
@@ -83,6 +83,10 @@ class RayExecutor:
         self._description = asked = None
         deadline = time.monotonic() + _FORMING_S
         while self._description is None:
+            if not self._wanted and time.monotonic() > deadline:
+                raise AutotuneError(
+                    f"Could not join the Ray cluster in {_FORMING_S:.0f} s. Run autotune on one of its nodes."
+                )
             settled = not self._forming or time.monotonic() > deadline
             if self.slots() and settled and asked not in self._slots:
                 asked = next(iter(self._slots))
@@ -249,14 +253,30 @@ class RayExecutor:
 def _address(request: Request) -> str | None:
     """None asks for a Ray of our own."""
     address = request.ray_address or os.environ.get("RAY_ADDRESS")
-    if not address:
-        ours = (p for p in psutil.process_iter(["name", "uids"]) if p.info["name"] == "raylet")
-        return "auto" if any(p.info["uids"].real == os.getuid() for p in ours) else None
     if address == "local":
         return None
-    if address != "auto" and not re.fullmatch(r"(?:[\w.-]+|\[[\w:]+\]):\d{1,5}", address):
+    if not address:
+        return _running_here()
+    if address == "auto":
+        if found := _running_here():
+            return found
+        raise AutotuneError("The Ray address is auto, but this machine is in no live Ray cluster.")
+    if not re.fullmatch(r"(?:[\w.-]+|\[[\w:]+\]):\d{1,5}", address):
         raise InputError(
             f"The Ray address {address} is not HOST:PORT or auto. Give the head's own port (6379 by default) "
             "and run autotune on one of the cluster's nodes: ray:// and http:// cannot place probes."
         )
+    if not answers(address):
+        raise AutotuneError(f"No Ray head answers at {address}.")
     return address
+
+
+def _running_here() -> str | None:
+    """The head of this user's Ray node on this machine. Ray's own look-up also finds dead ones."""
+    option = "--gcs-address="
+    for process in psutil.process_iter(["name", "uids", "cmdline"]):
+        if process.info["name"] == "raylet" and process.info["uids"].real == os.getuid():
+            for word in process.info["cmdline"] or ():
+                if word.startswith(option) and answers(address := word.removeprefix(option)):
+                    return str(address)
+    return None

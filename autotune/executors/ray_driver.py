@@ -212,10 +212,8 @@ def _connect(address: str | None) -> None:
         ray.init(
             "local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES, log_to_driver=False
         )
-    elif address == "auto" or answers(address):
-        ray.init(address, log_to_driver=False)
     else:
-        raise AutotuneError(f"No Ray head answers at {address}.")
+        ray.init(address, log_to_driver=False)
 
 
 async def _main(tuner: Connection) -> None:

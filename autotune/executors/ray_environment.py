@@ -48,6 +48,6 @@ def answers(address: str) -> bool:
     host, _, port = address.rpartition(":")
     try:
         socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-    except OSError:
+    except (OSError, OverflowError):
         return False
     return True

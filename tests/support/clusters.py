@@ -102,7 +102,7 @@ class Sandbox:
         self._started.append(process)
         return process
 
-    def run(self, command, cwd=None, env=None, code=0, timeout=600):
+    def run(self, command, cwd=None, env=None, code=0, timeout=300):
         """Like `subprocess.run`. It checks the exit code, unless `code` is None."""
         process = self.start(command, cwd, env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         out, err = process.communicate(timeout=timeout)

@@ -4,6 +4,7 @@
 """
 
 import argparse
+import itertools
 import os
 import random
 import subprocess
@@ -30,6 +31,7 @@ def main():
     parser.add_argument("--broken-node", help="a hardware error there")
     parser.add_argument("--hang-if", help="while this file exists")
     parser.add_argument("--detach", action="store_true", help="leave a child in a session of its own")
+    parser.add_argument("--endless", action="store_true", help="train until it is stopped")
     parser.add_argument("--chatter", type=int, default=0, help="bytes of other output")
     options = parser.parse_args()
 
@@ -48,7 +50,7 @@ def main():
     luck = random.Random(os.environ.get("AUTOTUNE_PROBE"))
     step_s = luck.gauss(1, 0.003) * (1.1 if node == options.slow_node else 1)
     step_s /= 1 + options.gain * (os.environ.get("FAST") == "1")
-    for _ in range(STEPS):
+    for _ in itertools.count() if options.endless else range(STEPS):
         time.sleep(options.seconds / STEPS)
         print(f"step time {step_s * luck.gauss(1, 0.002):.5f}", flush=True)
 
