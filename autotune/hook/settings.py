@@ -22,6 +22,7 @@ class Steps:
     def __init__(self) -> None:
         self.count = 0
         self.listeners: list[Callable[[], None]] = []
+        self.before_backward: Callable[[], None] = lambda: None
         self.optimizer: Any = None
         self.losses: list[Any] = []
         self.backward_at: float | None = None  # when this step's first backward pass began
@@ -45,6 +46,7 @@ class Steps:
             if self._in_backward:  # reentrant checkpointing
                 return original(tensors, *args, **kwargs)
             self._backwards += 1
+            self.before_backward()
             self.backward_at = self.backward_at or time.time()
             if isinstance(tensors, torch.Tensor) and tensors.numel() == 1 and len(self.losses) < 4096:
                 self.losses.append(tensors.detach())

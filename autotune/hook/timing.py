@@ -33,9 +33,10 @@ class StepTimer:
         reporter.send("stack", **stack.describe(self._torch, steps.optimizer))
         gc.callbacks.append(self._on_collection)
         atexit.register(self._at_exit)
+        steps.before_backward = self._send_finished  # or a long step would be heard of a whole step late
 
     def after_step(self) -> None:
-        if self._cuda and self._torch.cuda.is_current_stream_capturing():
+        if self._capturing():
             return
         count = self._steps.count
         loss = self._loss()
@@ -55,6 +56,10 @@ class StepTimer:
         if count in self._collect_at:
             gc.collect(self._generation)
 
+    def _capturing(self) -> bool:
+        """Recording or querying an event would spoil a CUDA graph."""
+        return bool(self._cuda and self._torch.cuda.is_current_stream_capturing())
+
     def _loss(self) -> Any:
         """The sum over the step's backward passes. From a GPU it arrives in the background."""
         losses = [loss.to_local() if hasattr(loss, "to_local") else loss for loss in self._steps.losses]
@@ -65,7 +70,7 @@ class StepTimer:
         return sum(map(float, real)) if real else None
 
     def _send_finished(self) -> None:
-        while self._waiting and (not self._cuda or self._waiting[0][1].query()):
+        while self._waiting and not self._capturing() and (not self._cuda or self._waiting[0][1].query()):
             record, moment, loss = self._waiting.popleft()
             if self._previous is None:
                 seconds = None

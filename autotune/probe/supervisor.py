@@ -93,6 +93,7 @@ class Supervisor:
         output = Output(spec, paths.reports, self._emit)
         self._emit("started", {"at": time.time(), "probe_dir": str(paths.work)})
         self._flush()
+        began = time.monotonic()
         try:
             job = subprocess.Popen(
                 command,
@@ -111,7 +112,7 @@ class Supervisor:
         else:
             with job:
                 try:
-                    ending = self._follow(job, log, output)
+                    ending = self._follow(job, began, log, output)
                 finally:
                     if job.returncode is None:
                         processes.signal_descendants(signal.SIGKILL)
@@ -120,10 +121,11 @@ class Supervisor:
             ending | output.finish(None if ending["stopped"] else ending["code"]) | {"log_error": log.error}
         )
 
-    def _follow(self, job: "subprocess.Popen[bytes]", log: Log, output: Output) -> dict[str, Any]:
+    def _follow(
+        self, job: "subprocess.Popen[bytes]", began: float, log: Log, output: Output
+    ) -> dict[str, Any]:
         """Reads the job until it and every process that it started have ended."""
         streams = [pipe.fileno() for pipe in (job.stdout, job.stderr) if pipe]
-        began = time.monotonic()
         ending: dict[str, Any] = {"code": None, "stopped": False, "host_peak": 0}
         memory = _MemoryWatch()
         kill_at = over_at = None
@@ -205,7 +207,7 @@ class _MemoryWatch:
 
     def sample(self, samples: int) -> int | None:
         now = time.monotonic()
-        if samples == self._samples or now < self._sampled_at + 0.005:
+        if samples == self._samples or now < self._sampled_at + 0.001:
             return None
         if now > self._listed_at + 5:  # listing walks every process of the machine
             self._tree, self._listed_at = processes.descendants(), now

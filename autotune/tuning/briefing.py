@@ -87,7 +87,7 @@ def outlook(probes: Sequence[Probe], left: int, gain: float | None) -> str:
     text += f", for {hours:.2g} GPU-hours." if hours else "."
     if gain is None:
         return text
-    return f"{text} At this noise, the smallest gain that can be confirmed is about {gain:.1%}."
+    return f"{text} At this noise, the smallest gain that can be confirmed is about {max(gain, 0.001):.1%}."
 
 
 def failure(what: str, probe: Probe, readings: Readings, study: Path) -> str:

@@ -48,6 +48,8 @@ class Flight:
     survey_s: float = math.inf
     """What the budget can spare for a survey."""
     stop: Stop | None = None
+    read_back: bool = False
+    """Whether its ranks' settings have had their early check."""
     readings: Readings = field(init=False)
     _began: float = field(default_factory=time.monotonic)
     _running_since: float | None = None

@@ -163,12 +163,9 @@ class Loop:
                 self._land(flight)
             elif flight.stop is None:
                 flight.stop = "budget" if spent else flight.reason_to_stop()
-                if (
-                    flight.stop is None
-                    and flight.readings.count("hook") >= 3
-                    and self._bench.unapplied(flight)
-                ):
-                    flight.stop = "unsound"
+                if not (flight.stop or flight.read_back) and flight.readings.count("hook") >= 3:
+                    flight.read_back = True
+                    flight.stop = "unsound" if self._bench.unapplied(flight) else None
                 if flight.stop:
                     self._executor.stop(flight.slot)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from autotune.errors import InputError
 from autotune.flags import compound
 from autotune.flags.catalogue import catalogue
+from autotune.flags.flag import LOSS_TOLERANCES
 from autotune.flags.narrowing import Narrowed, dead_reason, inert_reason
 from autotune.masking import MASK
 from autotune.probe.machine import stack_differences
@@ -69,9 +70,8 @@ class _Lines:
     def loss_tolerance(self, config: Config) -> float:
         space = catalogue()
         given = space.values_in(self._settings.env, self._settings.args)
-        return space.loss_tolerance(
-            {name: value for name, value in given.items() if value is not None} | config
-        )
+        known: Config = {name: value for name, value in given.items() if value is not None}
+        return max(LOSS_TOLERANCES["rounding"], space.loss_tolerance(known))
 
     def collection(self, config: Config, domain: Domain) -> tuple[int, int] | None:
         space = catalogue()

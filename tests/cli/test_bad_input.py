@@ -17,7 +17,7 @@ JOB = ["--", "touch", "launched"]
         (["--model", "lama2-70b"], "llama2-70b"),
         ([], "either --model"),
         (["--model", "llama2-7b", *JOB], "either --model"),
-        (["--space", "typo.yaml", *JOB], "typo.yaml:3"),
+        (["--space", "typo.yaml", *JOB], "typo.yaml, line 3"),
         (["--space", "missing.yaml", *JOB], "missing.yaml"),
         (["--study", "typo.yaml/study", *JOB], "Cannot write"),
         (["--time", "30", *JOB], "with its unit"),

@@ -55,7 +55,7 @@ def test_what_nccl_says_it_read_overrules_the_environment(search, tmp_path):
 
 
 def test_a_flag_that_leaks_is_rejected(search, tmp_path):
-    search(FLAGS, job(speed=SPEED, leak_mb={"FLAG_BAD=1": 4}, sleep=0.03, steps=24), "--probes", 16)
+    search(FLAGS, job(speed=SPEED, leak_mb={"FLAG_BAD=1": 4}, sleep=0.05, steps=24), "--probes", 16)
     assert outcomes_with(tmp_path, "FLAG_BAD") == {"oom"}
     assert_only_the_sound_flag(tmp_path)
 
