@@ -1,4 +1,5 @@
 import itertools
+import math
 import random
 
 import pytest
@@ -7,6 +8,8 @@ from autotune.errors import InputError
 from autotune.flags.loading import catalogue
 from autotune.flags.narrowing import narrow
 from autotune.flags.stacks import load_stack, parse_facts
+from autotune.records.probe import Probe
+from autotune.search.planner import Goal, next_launch
 
 CONF = "PYTORCH_CUDA_ALLOC_CONF"
 JOBS = {
@@ -97,6 +100,21 @@ def test_no_allowed_configuration_breaks_a_constraint(tmp_path, torch, te, nodes
     assert found[True] == set()
     assert found[False], "the draws should include some that break a rule"
     assert sum(map(domain.allows, drawn)) > 30
+
+
+@pytest.mark.parametrize(("stack", "job"), list(zip(H100S, itertools.cycle(JOBS))))
+def test_the_planner_launches_nothing_that_breaks_a_constraint(tmp_path, stack, job):
+    domain, rng, probes = on_h100s(tmp_path, *stack, job).domain, random.Random(0), []
+    gains = {dimension.name: rng.choice([0.97, 1, 1, 1.02]) for dimension in domain.dimensions}
+    for number in range(30):
+        launch = next_launch(domain, Goal(0, 0.005), probes, slot="a", slots=1, left=40 - number, round=0)
+        settings = catalogue().settings(launch.flags, {})
+        if job == "megatron":
+            settings.env.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
+        assert faults(settings, stack[0], job) == set()
+        cost = math.prod(gains[name] for name in launch.flags) * rng.gauss(1, 0.003)
+        probes.append(Probe(number, launch.phase, launch.flags, "ok", cost, "a", pair=launch.pair))
+    assert len({name for probe in probes for name in probe.flags}) > len(gains) / 2
 
 
 def test_a_name_gives_nodes_and_a_torch_gives_its_libraries():
