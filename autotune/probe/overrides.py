@@ -20,12 +20,12 @@ class Edits:
 
     def __init__(self, call: Call, certain: bool) -> None:
         self.call = call
-        self._certain = certain
+        self.certain = certain
         self._done: dict[str, list[str]] = {}
         self._warnings: list[str] = []
 
     def set(self, why: str, name: str, value: str | None = None) -> None:
-        if self._certain or self.call.has(name):
+        if self.certain or self.call.has(name):
             self._done.setdefault(why, []).append(self.call.set(self._as_typed(name), value))
 
     def change(self, why: str, name: str, value: str) -> None:
@@ -161,7 +161,8 @@ def hf_trainer(edits: Edits) -> None:
     edits.change(_OWN_FOLDER, "--logging_dir", "{probe_dir}")
     if (call.get("--resume_from_checkpoint") or "").lower() in ("true", "latest"):
         edits.remove("does not resume", "--resume_from_checkpoint")
-    edits.set(_NO_TRACKER, "--report_to", "none")
+    if edits.certain:  # other scripts pass this option to accelerate, which knows no "none"
+        edits.set(_NO_TRACKER, "--report_to", "none")
 
 
 def litgpt(edits: Edits) -> None:

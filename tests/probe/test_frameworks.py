@@ -118,8 +118,8 @@ def test_transformers_accepts_the_overrides():
 @pytest.mark.parametrize("framework", [None, "hf"])
 def test_a_script_that_only_uses_the_trainer_gets_no_new_option(tmp_path, framework):
     (tmp_path / "sft.py").write_text("args = TrainingArguments(output_dir=cli.output_dir)")
-    workload = prepared("python sft.py --output-dir real", framework)
-    assert workload.command == ("python", "sft.py", "--output-dir", "{probe_dir}")
+    workload = prepared("python sft.py --report_to all --output-dir real", framework)
+    assert " ".join(workload.command) == "python sft.py --report_to all --output-dir {probe_dir}"
     assert workload.facts == {"framework": "hf-trainer"}
     assert "none were added" in workload.notes[-1]
 
