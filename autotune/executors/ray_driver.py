@@ -30,7 +30,7 @@ from autotune.executors.ray_slot import NodeLost, RaySlot
 from autotune.records.launch import Slot
 from autotune.records.study import Request
 
-_TICK_S = 0.5
+_TICK_S = 1.0
 _HEAD_PATIENCE_S = 30.0
 _EXIT_S = 10.0
 
@@ -86,12 +86,15 @@ class Driver:
             if not self._slots and shortfall(shape, usable, []) and not shortfall(shape, nodes, []):
                 raise AutotuneError(next(self._unusable[node.id] for node in nodes if node not in usable))
             taken = Counter(node.id for slot in self._slots.values() for node in slot.nodes)
-            for group in shape.groups(usable, taken):
-                key = next(self._keys)
-                self._slots[key] = await asyncio.to_thread(RaySlot, group, shape)
+            new = {
+                next(self._keys): await asyncio.to_thread(RaySlot, group, shape)
+                for group in shape.groups(usable, taken)
+            }
+            self._slots |= new
+            for key in new:
                 self._in_background(self._run_slot(key, shape))
             await asyncio.to_thread(self._ask_autoscaler, shape)
-            self._tell("status", str(shape), len(self._slots) - len(self._offered))
+            self._tell_status(shape)
             await asyncio.sleep(_TICK_S)
             nodes = await self._nodes()
 
@@ -110,6 +113,7 @@ class Driver:
             names = tuple(node.name for node in slot.nodes)
             self._offered[key] = Slot(self._name(slot, shape), names, shape.gpus * shape.nodes)
             self._tell("slot", key, self._offered[key])
+            self._tell_status(shape)
             await asyncio.gather(*relays)
         except NodeLost as lost:
             if self._offered.pop(key, None):
@@ -181,6 +185,10 @@ class Driver:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             self._tell("error", _explained(error))
+
+    def _tell_status(self, shape: Shape) -> None:
+        """What a probe needs, and how many slots are on their way."""
+        self._tell("status", str(shape), len(self._slots) - len(self._offered))
 
     def _tell(self, *news: object) -> None:
         with contextlib.suppress(OSError):  # the tuner is gone, which its reader sees
