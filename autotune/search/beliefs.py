@@ -10,9 +10,20 @@ from autotune.search.grid import Floats, Grid, Rows
 from autotune.search.history import History
 
 _MOST_FITTED = 120
+"""Observations that a chain sees. Its time grows with the cube of this."""
 _MOST_KEPT = 300
+_MOST_CRASHES = 40
+_DRAWS = 8
+_FINAL_CHAINS = 4
+_MOST_WORK = 300_000
 _ZOOM = 0.4
 """The scale is never finer than this share of the best gain, or the leaders' noise would fill it."""
+_GAIN_CHARGE = 0.007
+"""A flag earns its place with this share of the gain, though it never needs more than `_MOST_CHARGE`..."""
+_MOST_CHARGE = 0.005
+_NOISE_CHARGE = 0.035
+"""...and with this share of the noise."""
+_IDLE_CHARGE = 5.0
 
 
 class Warp:
@@ -30,6 +41,10 @@ class Warp:
 
     def apply(self, costs: Floats) -> Floats:
         return self._squeeze(costs) / self._unit
+
+    def noise_share(self, costs: Floats) -> Floats:
+        """Squeezing shrinks a launch's noise too, though not all that the model fails to explain."""
+        return 0.3 + 0.7 / (1 + np.maximum(costs - self._knee, 0) / self._reach) ** 2
 
     def undo(self, values: Floats) -> Floats:
         scaled = values * self._unit
@@ -59,18 +74,33 @@ class Beliefs:
             costs = history.costs[:count]
             kept = _thin(costs, most)
             rows, slots, numbers = history.rows[kept], history.slots[kept], history.numbers[kept]
-            values = Warp(costs).apply(costs[kept])
-            return process.Data(self.grid.shape, self.grid.promise, rows, values, slots, numbers)
+            warp = Warp(costs)
+            values = warp.apply(costs[kept])
+            return process.Data(
+                self.grid.shape,
+                self.grid.promise,
+                rows,
+                values,
+                slots,
+                numbers,
+                warp.noise_share(costs[kept]),
+            )
 
         count = len(history.costs)
-        seen = count if self._thorough else process.fitted_part(count)
-        draws = process.draw(data(seen, _MOST_FITTED), self._thorough)
-        return process.Process(
-            self.grid,
-            data(count, _MOST_KEPT),
-            *draws,
-            np.concatenate([history.pending, history.judged[history.failed][-40:]]),
-        )
+        if self._thorough:
+            fits = [process.draw(data(count, _MOST_FITTED), _DRAWS, _FINAL_CHAINS)]
+        else:
+            # The chain before the latest is remembered, so it doubles the draws for nothing, but on a resume.
+            latest = _fitted(count)
+            both = latest > 1 and len(self.grid.sizes) * min(count, _MOST_FITTED) ** 2 < _MOST_WORK
+            fits = [
+                process.draw(data(seen, _MOST_FITTED), _DRAWS)
+                for seen in [latest, *[_fitted(latest - 1)] * both]
+            ]
+        weights, scales = map(np.concatenate, zip(*fits, strict=True))
+        # Without this, the doubt around a crash would never shrink, and would draw the search back to it.
+        unmeasured = np.concatenate([history.pending, history.judged[history.failed][-_MOST_CRASHES:]])
+        return process.Process(self.grid, data(count, _MOST_KEPT), weights, scales, unmeasured)
 
     @cached_property
     def _failure(self) -> process.Process | None:
@@ -86,11 +116,9 @@ class Beliefs:
             )
 
         count = len(history.failed)
-        seen = max(process.fitted_part(count), int(history.failed.argmax()) + 1)
-        weights, scales = process.draw(data(seen, _MOST_FITTED))
-        return process.Process(
-            self.grid, data(count, _MOST_KEPT), weights[1::2], scales[1::2], history.pending[:0]
-        )
+        seen = max(_fitted(count), int(history.failed.argmax()) + 1)
+        weights, scales = process.draw(data(seen, _MOST_FITTED * 2 // 3), _DRAWS // 2)
+        return process.Process(self.grid, data(count, _MOST_KEPT), weights, scales, history.pending[:0])
 
     def runs(self, rows: Rows) -> Floats:
         """The chance that each configuration does not fail."""
@@ -121,6 +149,18 @@ class Beliefs:
         return float(np.sqrt(self.cost.scales[:, 2].mean())) * self.warp.slope
 
     @cached_property
+    def _charges(self) -> Floats:
+        """The log cost that each flag must save to earn its place. It is more for one that may do nothing."""
+        most = max(_MOST_CHARGE, 0.3 * self.scatter)
+        least = max(_NOISE_CHARGE * self.scatter, noise.FLOOR)
+        idle: Floats = (self.cost.weights == 0).mean(axis=0)
+        return max(min(_GAIN_CHARGE * self.best_gain, most), least) * (1 + _IDLE_CHARGE * idle**3)
+
+    def charge(self, rows: Rows) -> Floats:
+        """What each row's changed flags must save between them."""
+        return np.asarray((rows != self.grid.baseline) @ self._charges)
+
+    @cached_property
     def ran(self) -> frozenset[bytes]:
         return frozenset(row.tobytes() for row in self.history.rows)
 
@@ -137,6 +177,12 @@ class Beliefs:
         if not len(rows):
             return rows
         return rows[np.argsort(self.cost.mean(rows).mean(axis=0), kind="stable")]
+
+
+def _fitted(count: int) -> int:
+    """How many of the observations the chain sees. It is rerun less often as each new one adds less."""
+    stride = 1 if count < 12 else 2 if count < 40 else 5 if count < _MOST_FITTED else 20
+    return count - count % stride
 
 
 def _thin(values: Floats, most: int) -> Rows:

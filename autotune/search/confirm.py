@@ -1,8 +1,8 @@
 """The confirmation: fresh pairs of launches, and the interval that they give.
 
-The rules are fixed before any launch. A slow launch is repeated once, and the repeat stands whatever it
-shows. The pairs are looked at as they come, but a gain ends them early only on evidence far beyond the final
-test's (Haybittle and Peto's rule), and the final test is a little stricter to pay for those looks.
+The rules are fixed before any launch. A candidate's slow launch is repeated once, and the repeat stands
+whatever it shows. The pairs are looked at as they come, but a gain ends them early only on evidence far
+beyond the final test's (Haybittle and Peto's rule), and the final test is a little stricter to pay for that.
 """
 
 import math
@@ -175,10 +175,11 @@ class Confirmation:
         return slow
 
     def _to_repeat(self, pair: Pair) -> Probe | None:
-        """The pair's slow launch, if it has not had its one repeat."""
-        if self.erratic or len(pair.timed(False)) + len(pair.timed(True)) > 2:
-            return None
-        return next((probe for probe in self._slow if probe.pair == pair.number), None)
+        """The pair's slow launch, if it may still be repeated."""
+        baselines, candidates = pair.timed(False), pair.timed(True)
+        # Repeating the baseline can only lower the speed-up, so it gets one more try.
+        open_to_repeat = baselines[-1:] * (len(baselines) < 3) + candidates * (len(candidates) < 2)
+        return None if self.erratic else next((p for p in open_to_repeat if p in self._slow), None)
 
 
 def confirms(ratio: Ratio | None, min_gain: float) -> bool:

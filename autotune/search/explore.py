@@ -1,5 +1,6 @@
 """Which untried configuration is most worth a probe."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,15 +10,23 @@ from autotune.search.beliefs import Beliefs
 from autotune.search.grid import Floats, Grid, Rows
 
 _OPENING = 4
-"""Costs to gather from bundles before the model chooses."""
-_BOLDNESS = ((0.1, 0.4), (1.5, 3.0))
+"""Configurations to time before the model chooses. Priors count double."""
+_BUNDLE = 0.5
+"""The share of the flags that an opening bundle changes."""
+_BOLDNESS = ((0.1, 0.3), (2.0, 3.0))
+"""By the share of the budget ahead: how much the model's doubt is widened. It knows less than it thinks."""
+_THRIFT = ((0.2, 0.4), (1.0, 0.0))
+"""By the share of the budget ahead: how much of each flag's charge is levied."""
 _CAUTION = 2.0
-_CLIMBS = 3
+"""The chance of running is raised to this power, since a crash teaches less than a timing."""
+_NOVELTY = 0.1
+_RECENT = 15
+_TRUST = 8.0
+"""The number of probes over which the search widens from the priors' values to the rest."""
+_CLIMBS = 2
 _STARTS = 2
 _LISTED = 512
 """A space of up to this many configurations is searched in full."""
-_CHARGE = 0.005
-_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -30,22 +39,11 @@ class Proposal:
 def propose(beliefs: Beliefs, rng: np.random.Generator, ahead: float) -> Proposal | None:
     """None if everything has been tried. `ahead` is the share of the budget that is left to explore."""
     grid, history = beliefs.grid, beliefs.history
-    if np.count_nonzero(grid.changes(history.rows)) < _OPENING or not len(beliefs.ranked):
+    opening = _OPENING // 2 if grid.advised.any() else _OPENING
+    if np.count_nonzero(grid.changes(history.rows)) < opening or not len(beliefs.ranked):
         return _first_new(beliefs, _bundles(beliefs, rng)) or _anything_new(beliefs, rng)
-    boldness = float(np.interp(ahead, *_BOLDNESS))
+    hope = _hope(beliefs, rng, ahead)
     leaders = beliefs.ranked[:4]
-    best = beliefs.cost.mean(np.concatenate([leaders, history.pending])).min(axis=1, keepdims=True)
-
-    def hope(rows: Rows) -> Floats:
-        mean, variance = beliefs.cost.predict(rows)
-        # Doubt that is small beside the noise is doubt that one more probe cannot clear up.
-        noise = beliefs.cost.scales[:, 2:3]
-        spread = boldness * variance / np.sqrt(variance + noise)
-        z = (best - mean) / spread
-        gain = (spread * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))).mean(axis=0)
-        value: Floats = gain * beliefs.runs(rows) ** _CAUTION * (1 - _CHARGE) ** grid.changes(rows)
-        return np.where([row.tobytes() in history.tried for row in rows], -1.0, value)
-
     if grid.size <= _LISTED:
         rows = grid.everything()
         values = hope(rows)
@@ -68,6 +66,48 @@ def propose(beliefs: Beliefs, rng: np.random.Generator, ahead: float) -> Proposa
     for index in _allowed_best(beliefs, rows, values, 1):
         return Proposal(rows[index], float(values[index]) * beliefs.warp.slope)
     return _anything_new(beliefs, rng)
+
+
+def _hope(beliefs: Beliefs, rng: np.random.Generator, ahead: float) -> Callable[[Rows], Floats]:
+    """Expected improvement, weighed by the chance of running. Negative for what has been tried."""
+    grid, history = beliefs.grid, beliefs.history
+    boldness, thrift = float(np.interp(ahead, *_BOLDNESS)), float(np.interp(ahead, *_THRIFT))
+    # Early on, flags that seem idle keep changing, which is how one that is not gets noticed. Later they are
+    # charged for, so that the leaders have shed them by the end.
+    levy = thrift / beliefs.warp.slope
+    leaning = (1 - thrift) * _novelty(beliefs, rng) + _advice(beliefs)
+    leaning -= np.repeat(leaning[beliefs.ranked[0] + grid.offsets], grid.sizes)  # the leader is the yardstick
+    rivals = np.concatenate([beliefs.ranked[:12], history.pending])
+    best = (beliefs.cost.mean(rivals) + levy * beliefs.charge(rivals)).min(axis=1, keepdims=True)
+
+    def hope(rows: Rows) -> Floats:
+        mean, variance = beliefs.cost.predict(rows)
+        # Doubt that is small beside the noise is doubt that one more probe cannot clear up.
+        spread = boldness * variance / np.sqrt(variance + beliefs.cost.scales[:, 2:3])
+        z = (best - mean - levy * beliefs.charge(rows)) / spread
+        gain = (spread * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))).mean(axis=0).clip(min=0)
+        value = gain * beliefs.runs(rows) ** _CAUTION * np.exp(leaning[rows + grid.offsets].sum(axis=1))
+        return np.where([row.tobytes() in history.tried for row in rows], -1.0, value)
+
+    return hope
+
+
+def _novelty(beliefs: Beliefs, rng: np.random.Generator) -> Floats:
+    """For each value, a slight preference if recent probes have seldom had it."""
+    grid, recent = beliefs.grid, beliefs.history.judged[-_RECENT:]
+    share = np.bincount((recent + grid.offsets).ravel(), minlength=grid.sizes.sum()) / len(recent)
+    preference = rng.normal(0, 0.2, len(share)) - share
+    return np.asarray(_NOVELTY * preference * np.repeat(grid.promise.clip(max=1), grid.sizes))
+
+
+def _advice(beliefs: Beliefs) -> Floats:
+    """For each value, a preference for what priors set and against other changes, which fades with data."""
+    grid = beliefs.grid
+    # A flag that promises much needs no prior to speak for it.
+    unadvised = -1 / np.repeat(grid.promise.clip(min=1), grid.sizes) ** 2
+    advice: Floats = np.where(grid.advised > 0, 0.2, unadvised) * grid.advised.any()
+    advice[grid.baseline + grid.offsets] = 0
+    return advice * _TRUST / len(beliefs.history.judged)
 
 
 def _combine(row: Rows, value: float, neighbours: Rows, values: Floats) -> Rows:
@@ -94,7 +134,7 @@ def _allowed_best(beliefs: Beliefs, rows: Rows, values: Floats, count: int) -> R
 def _bundles(beliefs: Beliefs, rng: np.random.Generator) -> Rows:
     """Many flags changed at once, those first that are unlike what was tried. Failures shrink the bundles."""
     grid, history = beliefs.grid, beliefs.history
-    share = _SHARE * (len(history.costs) + 1) / (len(history.judged) + 1)
+    share = _BUNDLE * (len(history.costs) + 1) / (len(history.judged) + 1)
     rows = grid.mutate(np.tile(grid.baseline, (40, 1)), (share * grid.promise).clip(max=0.7), rng)
     known = np.concatenate([grid.baseline[None], history.judged, history.pending])[-60:]
     alike = ((rows[:, None] == known) * grid.promise).sum(axis=2) / grid.promise.sum()

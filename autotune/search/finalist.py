@@ -1,6 +1,5 @@
 """From the model to one small configuration, and what each of its flags is worth."""
 
-import itertools
 import math
 
 import numpy as np
@@ -14,27 +13,40 @@ _SAFE = 0.97
 """The chance of running that a configuration needs to go to the confirmation without having run."""
 _PROMISING = 0.7
 """A winner's gain must be this many of the model's deviations, or it is not worth confirming."""
-_DOUBTFUL = 0.7
-_SHARE = 0.015
-"""A flag earns its place by giving this much of the gain..."""
-_NOISE_SHARE = 0.08
-"""...and this much of the noise, or else by a gain that is small but beyond doubt."""
+_DOUBTFUL = 0.5
+_SURE = 2.0
+_SLIGHT = 0.08
+_HANDFUL = 12
+_RISK = 0.5
+"""A configuration that has not run is taken to be this many deviations worse than the model expects."""
 
 
 def winner(beliefs: Beliefs, min_gain: float) -> Rows | None:
     """The best configuration that has run, less the flags that do not earn their place."""
-    if not len(beliefs.ranked):
+    grid, history = beliefs.grid, beliefs.history
+    changed = beliefs.ranked[grid.changes(beliefs.ranked) > 0]
+    leader = (
+        next(filter(grid.allows, changed[np.argsort(_score(beliefs, changed))]), None)
+        if len(changed)
+        else None
+    )
+    if leader is None:
         return None
-    leaders = beliefs.ranked[np.argsort(_score(beliefs, beliefs.ranked, min_gain))]
-    allowed = itertools.islice(filter(beliefs.grid.allows, leaders), 3)
-    rows = np.array([beliefs.grid.baseline, *(simplify(beliefs, row, min_gain, _SAFE) for row in allowed)])
-    row: Rows = rows[_score(beliefs, rows, min_gain).argmin()]
-    gain, doubt = beliefs.excess(beliefs.grid.baseline[None], row)
-    worthwhile = gain[0] >= math.log1p(min_gain) / 2 and gain[0] > _PROMISING * doubt[0]
-    return row if worthwhile and beliefs.grid.changes(row) else None
+    row = _core(beliefs, simplify(beliefs, leader, _SAFE, _RISK), _SAFE)
+    gain, doubt = beliefs.excess(grid.baseline[None], row)
+    expected = gain[0] >= math.log1p(min_gain) / 2 and gain[0] > _PROMISING * doubt[0]
+    # A model of a handful of launches doubts everything, so then a plain lead is enough.
+    lead = -history.costs[(history.rows == leader).all(axis=1)].min()
+    if (
+        not expected
+        and len(history.costs) < _HANDFUL
+        and lead > max(math.log1p(min_gain), 2 * (history.noise or 0))
+    ):
+        return row if grid.changes(row) else leader
+    return row if expected and grid.changes(row) else None
 
 
-def next_heat(beliefs: Beliefs, min_gain: float, rng: np.random.Generator) -> tuple[Rows, list[str]] | None:
+def next_heat(beliefs: Beliefs, rng: np.random.Generator) -> tuple[Rows, list[str]] | None:
     """The favourite, then the favourite less its doubtful flags, then its rivals; with the flags left out."""
     grid, history = beliefs.grid, beliefs.history
     launched = np.concatenate([history.judged, history.pending])
@@ -44,7 +56,7 @@ def next_heat(beliefs: Beliefs, min_gain: float, rng: np.random.Generator) -> tu
         unusable = count == 0 and row.tobytes() in history.tried
         return count < times and not unusable and bool(grid.changes(row)) and _open(beliefs, row)
 
-    row = favourite(beliefs, min_gain, rng)
+    row = favourite(beliefs, rng)
     if wanted(row, 1):
         return row, []
     columns, rows = grid.resets(row)
@@ -65,34 +77,46 @@ def next_heat(beliefs: Beliefs, min_gain: float, rng: np.random.Generator) -> tu
     return next(((rival, []) for rival in beliefs.ranked[:3] if wanted(rival, 2)), None)
 
 
-def favourite(beliefs: Beliefs, min_gain: float, rng: np.random.Generator) -> Rows:
+def favourite(beliefs: Beliefs, rng: np.random.Generator) -> Rows:
     """The small configuration that the model expects most of, whether or not it has run."""
-    grid = beliefs.grid
-    row = beliefs.ranked[0]
-    for _ in range(4):
-        rows = np.concatenate([row[None], grid.neighbours(row[None], rng)[0]])
-        scores = np.where(_safe(beliefs, rows, 0.7), _score(beliefs, rows, min_gain), np.inf)
+    row = beliefs.ranked[_score(beliefs, beliefs.ranked).argmin()]
+    for _ in range(2):
+        rows = np.concatenate([row[None], beliefs.grid.neighbours(row[None], rng)[0]])
+        scores = np.where(_safe(beliefs, rows, 0.7), _score(beliefs, rows), np.inf)
         better = (rows[i] for i in np.argsort(scores) if scores[i] < scores[0])
-        step = next((other for other in better if _open(beliefs, other)), None)
-        if step is None:
-            break
-        row = step
-    return simplify(beliefs, row, min_gain, 0.5)
+        row = next((other for other in better if _open(beliefs, other)), row)
+    return _core(beliefs, simplify(beliefs, row, 0.6, _RISK / 2), 0.6)
 
 
-def simplify(beliefs: Beliefs, row: Rows, min_gain: float, safety: float) -> Rows:
+def simplify(beliefs: Beliefs, start: Rows, safety: float, risk: float) -> Rows:
     """Resets flags one at a time, so that of two that stand in for each other, one stays."""
-    charge = _charge(beliefs, min_gain)
+    row, lowest = start, float(beliefs.charge(start))
+    while beliefs.grid.changes(row):
+        _, rows = beliefs.grid.resets(row)
+        loss, doubt = beliefs.excess(rows, start)
+        scores = loss + risk * doubt * ~_ran(beliefs, rows) + beliefs.charge(rows)
+        better = (scores < lowest) & _safe(beliefs, rows, safety)
+        index = next((i for i in np.argsort(scores) if better[i] and _open(beliefs, rows[i])), None)
+        if index is None:
+            break
+        row, lowest = rows[index], scores[index]
+    return row
+
+
+def _core(beliefs: Beliefs, start: Rows, safety: float) -> Rows:
+    """Only the flags that surely help, if they give nearly all of the gain. Otherwise all of them."""
+    row = start
     while beliefs.grid.changes(row):
         _, rows = beliefs.grid.resets(row)
         worth, doubt = beliefs.excess(rows, row)
-        earned = (worth >= charge) | (worth > np.maximum(2 * doubt, math.log1p(min_gain) / 2))
-        droppable = ~earned & _safe(beliefs, rows, safety)
-        smaller = next((rows[i] for i in np.argsort(worth) if droppable[i] and _open(beliefs, rows[i])), None)
+        unsure = (rows[i] for i in np.argsort(worth) if worth[i] < _SURE * doubt[i])
+        smaller = next((other for other in unsure if _open(beliefs, other)), None)
         if smaller is None:
             break
         row = smaller
-    return row
+    loss, _ = beliefs.excess(row[None], start)
+    slight = loss[0] < min(_SLIGHT * beliefs.best_gain, beliefs.scatter)
+    return row if slight and _safe(beliefs, row[None], safety)[0] else start
 
 
 def effects(beliefs: Beliefs, row: Rows) -> tuple[Effect, ...]:
@@ -131,18 +155,16 @@ def _alternatives(beliefs: Beliefs, row: Rows, without: Rows, worth: float) -> C
     return found
 
 
-def _charge(beliefs: Beliefs, min_gain: float) -> float:
-    """The log cost that a flag must save to be worth a line of the preset."""
-    return max(_SHARE * beliefs.best_gain, _NOISE_SHARE * beliefs.scatter, math.log1p(min_gain) / 10, 1e-5)
+def _ran(beliefs: Beliefs, rows: Rows) -> Mask:
+    return np.array([row.tobytes() in beliefs.ran for row in rows])
 
 
 def _safe(beliefs: Beliefs, rows: Rows, chance: float) -> Mask:
-    return (beliefs.runs(rows) >= chance) | np.array([row.tobytes() in beliefs.ran for row in rows])
+    return (beliefs.runs(rows) >= chance) | _ran(beliefs, rows)
 
 
-def _score(beliefs: Beliefs, rows: Rows, min_gain: float) -> Floats:
-    cost = beliefs.warp.undo(beliefs.cost.mean(rows).mean(axis=0))
-    return cost + _charge(beliefs, min_gain) * beliefs.grid.changes(rows)
+def _score(beliefs: Beliefs, rows: Rows) -> Floats:
+    return beliefs.warp.undo(beliefs.cost.mean(rows).mean(axis=0)) + beliefs.charge(rows)
 
 
 def _open(beliefs: Beliefs, row: Rows) -> bool:

@@ -15,6 +15,8 @@ Mask = NDArray[np.bool_]
 
 _OWN_SHARE = 0.2
 """The part of an ordered value's effect that its neighbours say nothing about."""
+_ADVICE = 1.7
+"""A flag is this much likelier to matter for each of the first two priors that set it."""
 _MOST_MOVES = 12
 """Of a flag with more values, a step of the search tries a sample."""
 
@@ -28,8 +30,20 @@ class Grid:
             for column, dimension in enumerate(self.dimensions)
         }
         self.sizes = np.array([len(d.values) for d in self.dimensions], dtype=np.intp)
+        self.offsets = self.sizes.cumsum() - self.sizes
+        """Where each flag's values begin in a list of all flags' values."""
         self.baseline = np.array([d.values.index(d.baseline) for d in self.dimensions], dtype=np.intp)
-        self.promise = np.array([max(d.promise, 1e-3) for d in self.dimensions])
+        self.advised = np.zeros(self.sizes.sum())
+        """For each value, the number of priors that change its flag to it."""
+        for prior in domain.priors:
+            self.advised[self.nearest(prior.config) + self.offsets] += 1
+        self.advised[self.baseline + self.offsets] = 0
+        mentions = np.array(
+            [self.advised[o : o + n].sum() for o, n in zip(self.offsets, self.sizes, strict=True)]
+        )
+        self.promise = np.array([max(d.promise, 1e-3) for d in self.dimensions]) * _ADVICE ** np.minimum(
+            mentions, 2
+        )
         self.shape = tuple((len(d.values), d.ordered, _unranked(d)) for d in self.dimensions)
         self.size = math.prod(len(d.values) for d in self.dimensions)
 

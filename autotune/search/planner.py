@@ -136,7 +136,7 @@ def _search(
     raced = budget.spent([p for p in probes if p.phase in ("race", "simplify") and p.round == round])
     if not len(beliefs.ranked) or (spare > racing and raced >= max(racing, _LEAST_RACE)):
         return None
-    heat = finalist.next_heat(beliefs, goal.min_gain, np.random.default_rng([goal.seed % 2**64, len(probes)]))
+    heat = finalist.next_heat(beliefs, np.random.default_rng([goal.seed % 2**64, len(probes)]))
     if heat is None:
         return None
     row, without = heat
@@ -185,8 +185,8 @@ def _conclude(beliefs: Beliefs | None, confirmation: Confirmation, min_gain: flo
     if confirm.confirms(speedup, min_gain):
         effects = _effects(beliefs, flags, speedup)
         return Conclusion("improved", flags, speedup, pairs, effects, f"{pairs} fresh pairs confirm it", None)
-    if reason := _rejection(confirmation, min_gain, searched=beliefs is not None):
-        return Conclusion("no_gain", {}, speedup, pairs, (), reason, None)
+    if rejection := _rejection(confirmation, min_gain, searched=beliefs is not None):
+        return Conclusion("no_gain", {}, speedup, pairs, (), rejection, None)
     if speedup and speedup.interval:
         reason = f"{pairs} pairs of launches cannot tell a gain from noise"
     else:

@@ -7,8 +7,10 @@ several sets instead, under a prior in which a flag has either no weight at all 
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import blas, lapack
 
 from autotune.search.grid import Floats, Grid, Rows, distances
@@ -17,7 +19,7 @@ _WEIGHT = (math.log(0.15), 1.1)
 """Mean and deviation of the log weight of a flag that matters."""
 _MATTERS = (2.0, 4.0)
 """The beta prior on the share of flags that matter."""
-_SCALES = np.log([1.2, 0.15, 0.06, 0.003])
+_SCALES = np.log([0.7, 0.6, 0.08, 0.003])
 """Prior medians of the variances: interactions, main effects, noise and drift."""
 _SCALE_SPREADS = np.array([1.0, 1.2, 1.8, 2.0])
 _LEAST_NOISE = 1e-4
@@ -25,9 +27,9 @@ _SLOW_SHARE = 0.04
 _SLOW_VARIANCE = 4.0
 _DRIFT_PROBES = 40
 _BURN_IN = 4
-_DRAWS = 6
-_MOST_FITTED = 120
-"""The chain's time grows with the cube of this."""
+_LEAST_VISITS = 20
+_SWEEP_WORK = 120_000
+"""With many flags and observations, a sweep after the first visits only a sample of the flags."""
 
 Shape = tuple[tuple[int, bool, int | None], ...]
 
@@ -43,9 +45,11 @@ class Data:
     slots: Rows | None = None
     """None for values that are not timings, which know no slots, drift or slow launches."""
     numbers: Rows | None = None
+    noise_share: Floats | None = None
+    """How much of the noise variance each value has."""
 
     def _key(self) -> tuple[object, ...]:
-        arrays = (self.promise, self.rows, self.values, self.slots, self.numbers)
+        arrays = (self.promise, self.rows, self.values, self.slots, self.numbers, self.noise_share)
         return (self.shape, *(None if array is None else array.tobytes() for array in arrays))
 
     def __hash__(self) -> int:
@@ -67,7 +71,7 @@ class _Covariance:
         self.data = data
         self.count = count = len(data.values)
         self.timed = data.slots is not None
-        self.noise = np.eye(count)
+        self.noise = np.eye(count) if data.noise_share is None else np.diag(data.noise_share)
         self.drift = np.zeros((count, count))
         if data.slots is not None and data.numbers is not None:
             # The error in a slot's baseline is shared by every cost that was taken relative to it.
@@ -120,17 +124,24 @@ def _signal(
 
 
 @lru_cache(maxsize=8)
-def draw(data: Data, thorough: bool = False) -> tuple[Floats, Floats]:
+def draw(data: Data, draws: int, chains: int = 1) -> tuple[Floats, Floats]:
     """Weights and scales from their posterior, one row a draw."""
     rng = np.random.default_rng(len(data.values))
     covariance = _Covariance(data)
+    burn_in = _BURN_IN if chains == 1 else 2 * _BURN_IN
+    drawn = [state for _ in range(chains) for state in _chain(covariance, burn_in + draws, rng)[burn_in:]]
+    return np.array([weights for weights, _ in drawn]), np.array([scales for _, scales in drawn])
+
+
+def _chain(covariance: _Covariance, sweeps: int, rng: np.random.Generator) -> list[tuple[Floats, Floats]]:
+    data = covariance.data
     flags = len(data.shape)
     weights = np.full(flags, min(math.exp(_WEIGHT[0]), 2 / flags))
     scales, slow = np.exp(_SCALES), np.zeros(covariance.count)
     log_promise = np.log(data.promise).tolist()
-    burn_in, draws = (3 * _BURN_IN, 4 * _DRAWS) if thorough else (_BURN_IN, _DRAWS)
+    visits = max(_LEAST_VISITS, _SWEEP_WORK // covariance.count**2)
     drawn = []
-    for _ in range(burn_in + draws):
+    for sweep in range(sweeps):
         distance, total = covariance.distance(weights), float(weights.sum())
         if covariance.timed:
             lower = covariance.factor(distance, total, scales, covariance.nuisance(scales, slow))
@@ -150,7 +161,7 @@ def draw(data: Data, thorough: bool = False) -> tuple[Floats, Floats]:
         active = int(np.count_nonzero(weights))
         fresh = rng.lognormal(*_WEIGHT, flags).tolist()
         coins, thresholds = rng.random(flags).tolist(), rng.exponential(size=flags).tolist()
-        for flag in rng.permutation(flags).tolist():
+        for flag in rng.permutation(flags)[: visits if sweep else flags].tolist():
             old = float(weights[flag])
             others = active - (old > 0)
             # The 2 makes up for a weight being switched on every time, but off only every other time.
@@ -167,76 +178,79 @@ def draw(data: Data, thorough: bool = False) -> tuple[Floats, Floats]:
                 weights[flag], distance, total, current = new, moved, total + new - old, proposed
                 active = others + (new > 0)
         drawn.append((weights.copy(), scales))
-    kept = drawn[burn_in:]
-    return np.array([weights for weights, _ in kept]), np.array([scales for _, scales in kept])
+    return drawn
 
 
 class Process:
     """The posterior under each draw. Results have one row a draw."""
 
-    def __init__(self, grid: Grid, data: Data, weights: Floats, scales: Floats, pending: Rows) -> None:
+    def __init__(self, grid: Grid, data: Data, weights: Floats, scales: Floats, unmeasured: Rows) -> None:
+        """The `unmeasured` rows have no value, but settle the doubt around them as if they had."""
         self.weights, self.scales = weights, scales
         self._tables = _tables(grid.shape)
+        self._offsets = grid.offsets
         self._total = weights.sum(axis=1)[:, None, None]
         self._joint, self._additive = scales[:, 0, None, None], scales[:, 1, None, None]
-        self._offsets = grid.sizes.cumsum() - grid.sizes
-        count = len(data.values)
-        # A running probe has no value yet, but it will settle the doubt around it.
-        rows = np.concatenate([data.rows, pending])
-        self._to_rows = np.concatenate(
+        rows = np.concatenate([data.rows, unmeasured])
+        to_rows = np.concatenate(
             [table[:, column] for table, column in zip(self._tables, rows.T, strict=True)]
         )
-        self._value_weights = np.repeat(weights, grid.sizes, axis=1)
-        covariance = _Covariance(data)
-        rng = np.random.default_rng(count)
-        inverses, self._white = [], np.zeros((len(weights), len(rows), 1))
-        slow = np.zeros(count)
-        for index, signal in enumerate(self._cross(rows)):
-            for _ in range((2 if index == 0 else 1) * covariance.timed):
-                matrix = signal[:count, :count] - 1 + covariance.nuisance(scales[index], slow)
-                slow = covariance.slow_launches(lapack.dpotrf(matrix, lower=1)[0], slow, rng)
-            signal[:count, :count] += covariance.nuisance(scales[index], slow) - 1
-            signal[count:, count:] += (scales[index, 2] + _LEAST_NOISE) * np.eye(len(pending))
-            inverse = lapack.dtrtri(lapack.dpotrf(signal, lower=1)[0], lower=1)[0]
+        self._to_rows = np.repeat(weights, grid.sizes, axis=1)[:, :, None] * to_rows
+
+        count, covariance = len(data.values), _Covariance(data)
+        rng, slow = np.random.default_rng(count), np.zeros(count)
+        self._inverses = self._cross(rows)
+        self._white = np.zeros((len(weights), len(rows), 1))
+        for index, matrix in enumerate(self._inverses):
+            measured = matrix[:count, :count]
+            measured += covariance.nuisance(scales[index], np.zeros(count)) - 1
+            for _ in range(covariance.timed * ((index == 0) + (index % 4 == 0))):
+                slow = covariance.slow_launches(
+                    lapack.dpotrf(measured + np.diag(slow), lower=1)[0], slow, rng
+                )
+            matrix.flat[:: len(rows) + 1] += np.append(
+                slow, [scales[index, 2] + _LEAST_NOISE] * len(unmeasured)
+            )
+            inverse = lapack.dtrtri(lapack.dpotrf(matrix, lower=1)[0], lower=1)[0]
             self._white[index, :count, 0] = inverse[:count, :count] @ data.values
-            inverses.append(inverse.T)
-        self._inverses = np.array(inverses)
+            self._inverses[index] = inverse.T
         self._coefficients = self._inverses @ self._white
 
     def mean(self, rows: Rows) -> Floats:
         return np.asarray(self._cross(rows) @ self._coefficients)[..., 0]
 
     def predict(self, rows: Rows) -> tuple[Floats, Floats]:
-        """Mean and variance, free of noise."""
-        white = self._cross(rows) @ self._inverses
+        """Mean and variance, free of noise. The search spends its time here, so in single precision."""
+        to_rows, total, joint, additive, inverses, values = self._single
+        distance = self._choices(rows).astype(np.float32) @ to_rows
+        white = (_signal(distance, total, joint, additive) + 1) @ inverses
         prior = (self._joint + self._additive * self._total + 1)[..., 0]
-        return (white @ self._white)[..., 0], np.maximum(
-            prior - np.einsum("smn,smn->sm", white, white), 1e-12
-        )
+        return (white @ values)[..., 0].astype(float), _less(prior, white)
 
     def contrast(self, rows: Rows, reference: Rows) -> tuple[Floats, Floats]:
         """Mean and variance of each row's value less the reference's."""
         cross = self._cross(np.concatenate([reference[None], rows]))
         white = (cross[:, 1:] - cross[:, :1]) @ self._inverses
-        apart = [
-            table[value, column] for table, value, column in zip(self._tables, reference, rows.T, strict=True)
-        ]
-        distance = self.weights @ np.array(apart)
+        flags = zip(self._tables, reference, rows.T, strict=True)
+        distance = self.weights @ np.array([table[value, column] for table, value, column in flags])
         prior = 2 * (self._joint[..., 0] * (1 - np.exp(-distance)) + self._additive[..., 0] * distance)
-        return (white @ self._white)[..., 0], np.maximum(
-            prior - np.einsum("smn,smn->sm", white, white), 1e-12
-        )
+        return (white @ self._white)[..., 0], _less(prior, white)
+
+    @cached_property
+    def _single(self) -> list[NDArray[Any]]:
+        parts = (self._to_rows, self._total, self._joint, self._additive, self._inverses, self._white)
+        return [part.astype(np.float32) for part in parts]
+
+    def _choices(self, rows: Rows) -> Floats:
+        chosen = np.zeros((len(rows), self._to_rows.shape[1]))
+        chosen[np.arange(len(rows))[:, None], rows + self._offsets] = 1
+        return chosen
 
     def _cross(self, rows: Rows) -> Floats:
-        chosen = np.zeros((len(rows), len(self._to_rows)))
-        chosen[np.arange(len(rows))[:, None], rows + self._offsets] = 1
-        distance = chosen @ (self._value_weights[:, :, None] * self._to_rows)
-        matrix = _signal(distance, self._total, self._joint, self._additive)
-        matrix += 1
-        return matrix
+        return _signal(self._choices(rows) @ self._to_rows, self._total, self._joint, self._additive) + 1
 
 
-def fitted_part(count: int) -> int:
-    """How many of the observations the chain sees. It is rerun less often as each new one adds less."""
-    stride = 1 if count < 12 else 2 if count < 40 else 4 if count < _MOST_FITTED else 16
-    return count - count % stride
+def _less(prior: Floats, white: Floats) -> Floats:
+    """The variance that the observations leave."""
+    left: Floats = np.maximum(prior - np.einsum("smn,smn->sm", white, white), 1e-9)
+    return left
