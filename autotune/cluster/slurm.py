@@ -23,21 +23,27 @@ head=$(scontrol show node "$head" | sed -n 's/.*NodeAddr=\\([^ ]*\\).*/\\1/p')
 # Without a token, anyone who can reach the nodes could run code as you.
 RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \\n')
 export RAY_AUTH_MODE=token RAY_AUTH_TOKEN
-run=(
-  srun --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1
-  --cpu-bind=none --kill-on-bad-exit=0 --wait=0 --export=ALL{container}
-  {python} -m autotune.executors.ray_slurm "$head" $((20000 + SLURM_JOB_ID % 10000))
-)
+
+# The search stops when its input ends. A signal to srun would reach the training ranks too.
+exec 3< <(exec sleep infinity)
+listener=$!
+srun --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \\
+  --cpu-bind=none --kill-on-bad-exit=0 --wait=0 --export=ALL --input=0{container} \\
+  {python} -m autotune.executors.ray_slurm "$head" $((20000 + SLURM_JOB_ID % 10000)) "${{search[@]}}" <&3 &
+pid=$!
+trap 'kill "$listener" 2>/dev/null' EXIT
 """
-_LOCAL = "run=({python} -m autotune search)\n"
+_LOCAL = """\
+{python} -m autotune search "${{search[@]}}" &
+pid=$!
+listener=$pid
+"""
 _UNTIL_DONE = """\
 
-# Slurm warns this shell alone. The search stops its probes when it is told.
+# Slurm warns this shell alone.
 warned=
-trap 'warned=1; kill -USR1 "$pid"' USR1
+trap 'warned=1; kill -USR1 "$listener"' USR1
 trap 'kill -TERM "$pid"' TERM
-"${run[@]}" "${search[@]}" &
-pid=$!
 while kill -0 "$pid" 2>/dev/null; do wait "$pid"; done
 wait "$pid"
 status=$?
@@ -150,4 +156,4 @@ def _pyxis(container: Container, search: Search) -> str:
         f"--container-mounts={','.join(mounts)}",
         f"--container-workdir={here}",
     )
-    return "".join(f"\n  {shlex.quote(option)}" for option in options)
+    return "".join(f" \\\n  {shlex.quote(option)}" for option in options)

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import queue
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -143,9 +144,10 @@ class RayExecutor:
             self._driver.send(None)
         with contextlib.suppress(subprocess.TimeoutExpired):  # past that, it carries on without us
             self._process.wait(_CLOSE_S)
+            shutil.rmtree(self._scratch, ignore_errors=True)  # a driver that was killed has not
 
     def _start_driver(self, address: str | None) -> None:
-        scratch = Path(tempfile.mkdtemp(prefix="autotune-ray-"))
+        self._scratch = scratch = Path(tempfile.mkdtemp(prefix="autotune-ray-"))
         env = dict(os.environ)
         if address is None:  # one node, which nothing outside needs to reach
             env |= for_own_ray(env, scratch) | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}

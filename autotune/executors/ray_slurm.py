@@ -4,6 +4,9 @@
 
 `ray symmetric-run` does not pass signals on, hides a failed start behind exit code 0, and ends by killing
 every Ray process of the node by name.
+
+The end of the first task's input stops the search. A signal through srun would reach every process of the
+step, and some trainers answer SIGUSR1 by saving a checkpoint and requeueing the job.
 """
 
 import contextlib
@@ -14,6 +17,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -28,7 +32,8 @@ _JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_CONF", "SLURM_SUBMIT_DIR
 
 
 class Task:
-    def __init__(self, host: str, port: int) -> None:
+    def __init__(self, host: str, port: int, scratch: Path) -> None:
+        self._scratch = scratch
         self._host, self._port = host, port
         self._address = f"{host}:{port}"
         self._is_head = os.environ["SLURM_PROCID"] == "0"
@@ -45,14 +50,14 @@ class Task:
     def run(self, arguments: Sequence[str]) -> int:
         for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
-        with tempfile.TemporaryDirectory(prefix="autotune-ray-") as home:
-            os.environ.update(for_own_ray(self._inherited, Path(home)))
-            try:
-                return self._lead(arguments) if self._is_head else self._follow()
-            finally:
-                processes.signal_descendants(signal.SIGKILL)
+        os.environ.update(for_own_ray(self._inherited, self._scratch))
+        try:
+            return self._lead(arguments) if self._is_head else self._follow()
+        finally:
+            processes.signal_descendants(signal.SIGKILL)
 
     def _lead(self, arguments: Sequence[str]) -> int:
+        threading.Thread(target=self._await_warning, daemon=True).start()
         joined = self._start_ray()
         if not self._wait_for(lambda: joined() >= self._nodes) and not self._signal:
             print(f"Only {joined()} of {self._nodes} nodes have joined so far.", file=sys.stderr)
@@ -61,6 +66,7 @@ class Task:
         self._search = subprocess.Popen(
             [sys.executable, "-m", "autotune", "search", *arguments],
             env=self._inherited | {"RAY_ADDRESS": self._address},
+            stdin=subprocess.DEVNULL,
         )
         code = self._search.wait()
         return code if code >= 0 else 128 - code
@@ -70,7 +76,7 @@ class Task:
         if self._wait_for(lambda: answers(self._address)):
             self._start_ray()
             misses = 0
-            while misses < 3:  # a warning does not end a worker, whose probe the tuner has yet to stop
+            while misses < 3:  # not even a signal ends a worker whose probe the tuner has yet to stop
                 time.sleep(0.5)
                 misses = 0 if answers(self._address) else misses + 1
         elif not self._signal:
@@ -98,6 +104,9 @@ class Task:
             node_name=self._name,
             num_cpus=len(os.sched_getaffinity(0)),
             object_store_memory=OBJECT_STORE_BYTES,
+            # Ray's own choice of names is a race between nodes that share a /tmp.
+            raylet_socket_name=str(self._scratch / "raylet"),
+            plasma_store_socket_name=str(self._scratch / "store"),
             min_worker_port=0,
             max_worker_port=0,
             **place,
@@ -113,7 +122,11 @@ class Task:
             time.sleep(0.5)
         return True
 
-    def _on_signal(self, number: int, _: object) -> None:
+    def _await_warning(self) -> None:
+        os.read(0, 1)
+        self._on_signal(signal.SIGUSR1)
+
+    def _on_signal(self, number: int, *_: object) -> None:
         self._signal = number
         if self._search:
             with contextlib.suppress(ProcessLookupError):
@@ -121,4 +134,5 @@ class Task:
 
 
 if __name__ == "__main__":
-    sys.exit(Task(sys.argv[1], int(sys.argv[2])).run(sys.argv[3:]))
+    with tempfile.TemporaryDirectory(prefix="autotune-ray-", dir="/tmp") as folder:  # short, for sockets
+        sys.exit(Task(sys.argv[1], int(sys.argv[2]), Path(folder)).run(sys.argv[3:]))

@@ -69,7 +69,7 @@ def test_the_container_holds_ray_and_the_search_and_sees_the_study(tmp_path, mon
     text = batch_script(search_of("train", study="../new/study"), JOB, [], container).text
     here = tmp_path / "here"
     assert "'--container-image=nvcr.io#nvidia/nemo:25.09'" in text
-    assert f"--container-mounts=/data:/data,{here}:{here},{tmp_path}:{tmp_path}\n" in text
+    assert f"--container-mounts=/data:/data,{here}:{here},{tmp_path}:{tmp_path} \\\n" in text
     assert "python3 -m autotune.executors.ray_slurm" in text
     assert sys.executable not in text
     assert "#SBATCH --gpus-per-node=8\n" in text

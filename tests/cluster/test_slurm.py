@@ -35,6 +35,7 @@ def cut_off_and_requeued(slurm, search, job):
     assert slurm.job_state(job) == "COMPLETED", output
     assert "Restarts=1" in slurm.ask("scontrol", "show", "job", job)
     assert "Stopped by SIGUSR1" in output
+    assert not [log for log in search.study.glob("probes/*/output.log") if "SIGUSR1" in log.read_text()]
     assert all(probe in search.finished for probe in kept)
     return output
 

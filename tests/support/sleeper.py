@@ -7,6 +7,7 @@ import argparse
 import itertools
 import os
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -35,6 +36,7 @@ def main():
     parser.add_argument("--chatter", type=int, default=0, help="bytes of other output")
     options = parser.parse_args()
 
+    signal.signal(signal.SIGUSR1, lambda *_: print("Handling SIGUSR1: saving a checkpoint", flush=True))
     node = os.environ.get("AUTOTUNE_NODE", "")
     if node == options.broken_node:
         sys.exit("RuntimeError: CUDA error: uncorrectable ECC error encountered")
