@@ -154,7 +154,9 @@ class Beliefs:
         most = max(_MOST_CHARGE, 0.3 * self.scatter)
         least = max(_NOISE_CHARGE * self.scatter, noise.FLOOR)
         idle: Floats = (self.cost.weights == 0).mean(axis=0)
-        return max(min(_GAIN_CHARGE * self.best_gain, most), least) * (1 + _IDLE_CHARGE * idle**3)
+        # With little data, every flag looks as if it may do nothing, and that says little.
+        evidence = float(np.clip(len(self.history.costs) / (self.grid.sizes - 1).sum(), 0.6, 2.5))
+        return max(min(_GAIN_CHARGE * self.best_gain, most), least) * (1 + _IDLE_CHARGE * evidence * idle**3)
 
     def charge(self, rows: Rows) -> Floats:
         """What each row's changed flags must save between them."""
