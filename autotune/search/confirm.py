@@ -47,8 +47,7 @@ class Pair:
 
     @property
     def broken(self) -> bool:
-        untimed = [p for p in self.launches if p.outcome not in (*BLAMELESS, "running") and not p.cost]
-        return len(untimed) > 2 or any(probe.outcome in FAILED for probe in untimed)
+        return sum(p.outcome not in (*BLAMELESS, "running") and not p.cost for p in self.launches) > 1
 
 
 class Confirmation:
@@ -59,7 +58,11 @@ class Confirmation:
         tested = [p for p in self.launches if p.flags]
         self.candidate = candidate or (tested[-1].flags if tested else {})
         own = [p for p in tested if p.flags == self.candidate]
-        self.failure = next((p for p in own if p.outcome in (*FAILED, "not_applied")), None)
+        failures = [probe for probe in own if probe.outcome in (*FAILED, "not_applied")]
+        fluke = failures[0] if len(failures) == 1 and failures[0].outcome in history.MAYBE_CHANCE else None
+        self.failure = failures[-1] if failures and not fluke else None
+        self.in_doubt = bool(fluke and not any(p.number > fluke.number and history.is_timed(p) for p in own))
+        """The candidate has crashed once, which gets one retry, and has not run since."""
         abandoned = {p.pair for p in tested if p.flags != self.candidate}
         pairs: dict[int, Pair] = {}
         for probe in self.launches:

@@ -3,20 +3,25 @@
 import math
 
 import numpy as np
+from scipy.special import stdtrit
 
 from autotune.records.config import Config
 from autotune.records.preset import Effect, Ratio
 from autotune.search.beliefs import Beliefs
 from autotune.search.grid import Floats, Mask, Rows
+from autotune.search.noise import SLOW
 
 _SAFE = 0.97
 """The chance of running that a configuration needs to go to the confirmation without having run."""
 _PROMISING = 0.7
 """A winner's gain must be this many of the model's deviations, or it is not worth confirming."""
+_HANDFUL = 12
+"""A model of fewer launches doubts everything, so then a plain lead is worth confirming."""
 _DOUBTFUL = 0.5
 _SURE = 2.0
+"""A flag's worth in deviations: below the first it is doubtful, and above the second it surely helps."""
 _SLIGHT = 0.08
-_HANDFUL = 12
+"""The share of the gain that may be given up to be rid of every flag that does not surely help."""
 _RISK = 0.5
 """A configuration that has not run is taken to be this many deviations worse than the model expects."""
 
@@ -25,25 +30,19 @@ def winner(beliefs: Beliefs, min_gain: float) -> Rows | None:
     """The best configuration that has run, less the flags that do not earn their place."""
     grid, history = beliefs.grid, beliefs.history
     changed = beliefs.ranked[grid.changes(beliefs.ranked) > 0]
-    leader = (
-        next(filter(grid.allows, changed[np.argsort(_score(beliefs, changed))]), None)
-        if len(changed)
-        else None
-    )
+    if not len(changed):
+        return None
+    leader: Rows | None = next(filter(grid.allows, changed[np.argsort(_score(beliefs, changed))]), None)
     if leader is None:
         return None
     row = _core(beliefs, simplify(beliefs, leader, _SAFE, _RISK), _SAFE)
     gain, doubt = beliefs.excess(grid.baseline[None], row)
-    expected = gain[0] >= math.log1p(min_gain) / 2 and gain[0] > _PROMISING * doubt[0]
-    # A model of a handful of launches doubts everything, so then a plain lead is enough.
-    lead = -history.costs[(history.rows == leader).all(axis=1)].min()
-    if (
-        not expected
-        and len(history.costs) < _HANDFUL
-        and lead > max(math.log1p(min_gain), 2 * (history.noise or 0))
-    ):
+    if gain[0] >= math.log1p(min_gain) / 2 and gain[0] > _PROMISING * doubt[0] and grid.changes(row):
+        return row
+    lead = -history.costs_of(leader).min()
+    if len(history.costs) < _HANDFUL and lead > max(math.log1p(min_gain), 2 * (history.noise or 0)):
         return row if grid.changes(row) else leader
-    return row if expected and grid.changes(row) else None
+    return None
 
 
 def next_heat(beliefs: Beliefs, rng: np.random.Generator) -> tuple[Rows, list[str]] | None:
@@ -64,7 +63,7 @@ def next_heat(beliefs: Beliefs, rng: np.random.Generator) -> tuple[Rows, list[st
     order = np.argsort(worth / doubt)
     doubtful = order[: np.count_nonzero(worth < _DOUBTFUL * doubt)]
     # Flags that came in together cannot be told apart, but one launch can clear them all.
-    for dropped in [columns[doubtful], *columns[order[worth[order] < 2 * doubt[order]], None]]:
+    for dropped in [columns[doubtful], *columns[order[worth[order] < _SURE * doubt[order]], None]]:
         smaller = row.copy()
         smaller[dropped] = grid.baseline[dropped]
         if wanted(smaller, 1) and beliefs.runs(smaller[None])[0] > 0.5:
@@ -121,21 +120,32 @@ def _core(beliefs: Beliefs, start: Rows, safety: float) -> Rows:
 
 def effects(beliefs: Beliefs, row: Rows) -> tuple[Effect, ...]:
     """Largest first."""
-    grid = beliefs.grid
-    columns, rows = grid.resets(row)
-    worth, doubt = beliefs.excess(rows, row)
-    return tuple(
-        Effect(
-            grid.dimensions[columns[i]].name,
-            Ratio(
-                math.exp(worth[i]),
-                (math.exp(worth[i] - 1.96 * doubt[i]), math.exp(worth[i] + 1.96 * doubt[i])),
-            ),
-            measured=rows[i].tobytes() in beliefs.ran and row.tobytes() in beliefs.ran,
-            alternatives=_alternatives(beliefs, row, rows[i], worth[i]) if worth[i] > 2 * doubt[i] else {},
-        )
-        for i in np.argsort(-worth)
-    )
+    columns, rows = beliefs.grid.resets(row)
+    found = []
+    for column, without, worth, doubt in zip(columns, rows, *beliefs.excess(rows, row), strict=True):
+        measured = _measured(beliefs, row, without, worth, doubt)
+        middle, reach = measured or (worth, 1.96 * doubt)
+        ratio = Ratio(math.exp(middle), (math.exp(middle - reach), math.exp(middle + reach)))
+        alternatives = _alternatives(beliefs, row, without, worth) if worth > _SURE * doubt else {}
+        found.append(Effect(beliefs.grid.dimensions[column].name, ratio, bool(measured), alternatives))
+    return tuple(sorted(found, key=lambda effect: -effect.ratio.estimate))
+
+
+def _measured(
+    beliefs: Beliefs, row: Rows, without: Rows, worth: float, doubt: float
+) -> tuple[float, float] | None:
+    """A flag's worth from launches with and without it, and the reach of its 95% interval."""
+    history = beliefs.history
+    sides = [history.costs_of(without), history.costs_of(row)]
+    if not (history.noise and all(map(len, sides))):
+        return None
+    sides = [costs[costs <= costs.min() + max(SLOW, 5 * history.noise)] for costs in sides]
+    difference = float(sides[0].mean() - sides[1].mean())
+    error = history.noise * math.sqrt(sum(1 / len(costs) for costs in sides))
+    # A lone launch that is far from what all the others predict was probably a slow one.
+    if min(map(len, sides)) == 1 and abs(difference - worth) > max(SLOW, 3 * math.hypot(doubt, error)):
+        return None
+    return difference, min(float(stdtrit(history.scatter.freedom, 0.975)) * error, 20.0)
 
 
 def _alternatives(beliefs: Beliefs, row: Rows, without: Rows, worth: float) -> Config:

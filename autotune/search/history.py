@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autotune.records.probe import FAILED, Probe
-from autotune.search import noise
+from autotune.records.probe import FAILED, Outcome, Probe
 from autotune.search.grid import Floats, Grid, Mask, Rows
+from autotune.search.noise import Noise, study_noise
 
+MAYBE_CHANCE: tuple[Outcome, ...] = ("crashed", "timeout")
+"""Failures that a dropped connection causes as easily as a flag."""
 _Scale = tuple[str, int | None]
 """Costs compare directly on one slot, and within the search or within one round's confirmation."""
 
@@ -30,7 +32,15 @@ class History:
     pending: Rows
     tried: frozenset[bytes]
     """All of the above, and any other that a second launch would teach nothing about."""
-    noise: float | None
+    scatter: Noise
+    """Between repeated launches."""
+
+    @property
+    def noise(self) -> float | None:
+        return self.scatter.deviation
+
+    def costs_of(self, row: Rows) -> Floats:
+        return self.costs[np.flatnonzero((self.rows == row).all(axis=1))]
 
 
 def read(grid: Grid, probes: Sequence[Probe]) -> History:
@@ -38,9 +48,10 @@ def read(grid: Grid, probes: Sequence[Probe]) -> History:
     usual = statistics.median(list(slot_levels(probes).values()) or [0.0])
     timed, rows, costs, judged, failed, pending = [], [], [], [], [], []
     tried = {grid.baseline.tobytes()}
+    flukes = _flukes(probes)
     for probe in probes:
         row = grid.encode(probe.flags)
-        if row is None:
+        if row is None or probe.number in flukes:
             continue
         if probe.outcome == "running":
             pending.append(row)
@@ -64,7 +75,7 @@ def read(grid: Grid, probes: Sequence[Probe]) -> History:
         failed=np.array(failed, dtype=bool),
         pending=grid.stack(pending),
         tried=frozenset(tried),
-        noise=noise.launch_noise(timed),
+        scatter=study_noise(timed),
     )
 
 
@@ -79,6 +90,17 @@ def baselines(probes: Sequence[Probe]) -> dict[str, list[float]]:
 
 def slot_levels(probes: Sequence[Probe]) -> dict[str, float]:
     return {slot: level for (slot, round), level in _levels(probes).items() if round is None}
+
+
+def _flukes(probes: Sequence[Probe]) -> set[int]:
+    """The numbers of lone crashes of configurations that have otherwise run."""
+    crashes = [probe for probe in probes if probe.outcome in MAYBE_CHANCE]
+    return {
+        crash.number
+        for crash in crashes
+        if sum(other.flags == crash.flags for other in crashes) == 1
+        and any(other.flags == crash.flags and is_timed(other) for other in probes)
+    }
 
 
 def _scale(probe: Probe) -> _Scale:

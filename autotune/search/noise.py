@@ -31,8 +31,12 @@ class Noise:
 
 def launch_noise(probes: Sequence[Probe]) -> float | None:
     """The relative deviation between launches of one configuration, or None before any was repeated."""
+    return study_noise(probes).deviation
+
+
+def study_noise(probes: Sequence[Probe]) -> Noise:
     groups = repeats(probes)
-    return pooled(groups, slow_limit(groups)).deviation
+    return pooled(groups, slow_limit(groups))
 
 
 def repeats(probes: Iterable[Probe]) -> list[list[float]]:

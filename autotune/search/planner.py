@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -74,6 +74,12 @@ def next_launch(
                 tried = {frozenset(probe.flags.items()) for probe in confirmation.launches if probe.flags}
                 if len(tried) >= _MOST_CANDIDATES or left < 2 * confirm.LEAST_PAIRS - 1:
                     return idle
+                # A failed candidate with an idle flag added is no alternative to it.
+                grid = Grid(
+                    replace(
+                        domain, allows=lambda c: domain.allows(c) and not any(t <= c.items() for t in tried)
+                    )
+                )
             winner = finalist.winner(_final_beliefs(grid, probes, round), goal.min_gain)
         if winner is None:
             return idle
@@ -182,6 +188,9 @@ def _conclude(beliefs: Beliefs | None, confirmation: Confirmation, min_gain: flo
             return Conclusion("unconfirmed", {}, None, 0, (), "too few probes ran to try the flags", 20)
         else:
             return Conclusion("no_gain", {}, None, 0, (), "no configuration clearly beat the baseline", None)
+    if confirmation.in_doubt:
+        reason = "the candidate crashed once, and no probe was left to retry it"
+        return Conclusion("unconfirmed", flags, None, 0, (), reason, 2 * confirm.USUAL_PAIRS + 1)
     if confirm.confirms(speedup, min_gain):
         effects = _effects(beliefs, flags, speedup)
         return Conclusion("improved", flags, speedup, pairs, effects, f"{pairs} fresh pairs confirm it", None)
