@@ -120,6 +120,10 @@ def _requests(allocation: Allocation) -> list[str]:
             f"--time must be at least {_SHORTEST_S // 60} minutes: the search stops {WARNING_S} s or more "
             "before the limit. A bare number counts minutes, and MM:SS minutes and seconds."
         )
+    if not allocation.name or "/" in allocation.name:
+        raise InputError(
+            "--name starts the name of the job's output file, so it cannot be empty or hold a /."
+        )
     return [
         f"--job-name={allocation.name}",
         f"--nodes={allocation.nodes}",

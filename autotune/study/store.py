@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,12 +40,11 @@ class Study:
         self._setup_path = folder / "study.json"
         self._lock_path = folder / "study.lock"
         self.setup: Setup | None = None
-        self.probes: list[Probe] = []
         self._live = False
 
     @staticmethod
     def open(folder: Path | str) -> "Study":
-        """A snapshot. Nothing is written, so it works beside a live search and on a read-only folder."""
+        """Nothing is written, so it works beside a live search and on a read-only folder."""
         study = Study(Path(folder))
         # In this order, a search that ends meanwhile is not taken for an interrupted one.
         study._live = is_held(study._lock_path)
@@ -52,16 +52,20 @@ class Study:
         if study.setup is None:
             why = "it has no study.json" if study.folder.is_dir() else "there is no such folder"
             raise InputError(f"{folder} is not a study: {why}.")
-        if study.journal_path.exists():
-            study._read_probes(JournalFileBackend(str(study.journal_path)))
-        if not study._live:
-            study.probes = [_closed(probe) for probe in study.probes]
         return study
 
     @staticmethod
     def acquire(folder: Path | str, storage: str | None = None) -> "LiveStudy":
         """The study for writing, created if need be. Without `storage`, that of its setup is used."""
         return LiveStudy(Path(folder), storage)
+
+    @cached_property
+    def probes(self) -> list[Probe]:
+        """By number. Read on first use, since a caller may want the setup alone."""
+        if not self.journal_path.exists():
+            return []
+        _, probes = self._read_journal(JournalFileBackend(str(self.journal_path)))
+        return probes if self._live else [_closed(probe) for probe in probes]
 
     @property
     def state(self) -> State:
@@ -86,15 +90,14 @@ class Study:
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self._setup_path} is damaged or not autotune's: {_fault(error)}.") from None
 
-    def _read_probes(self, backend: JournalFileBackend) -> Trials:
+    def _read_journal(self, backend: JournalFileBackend) -> tuple[Trials, list[Probe]]:
         try:
             trials = Trials(JournalStorage(backend), _STUDY_NAME)
-            self.probes = [probe_of(trial) for trial in trials.frozen()]
+            return trials, [probe_of(trial) for trial in trials.frozen()]
         except OSError as error:
             raise InputError(f"Cannot read {self.journal_path}: {error.strerror}.") from None
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self.journal_path} is damaged: {_fault(error)}.") from None
-        return trials
 
 
 class LiveStudy(Study):
@@ -190,7 +193,7 @@ class LiveStudy(Study):
     def _recover(self) -> None:
         self.setup = self._read_setup()
         with self._writing():
-            self._trials = self._read_probes(Journal(self.journal_path, self._reserve))
+            self._trials, self.probes = self._read_journal(Journal(self.journal_path, self._reserve))
         for trial, probe in zip(self._trials.frozen(), self.probes, strict=True):
             if not trial.state.is_finished():
                 self.finish(_closed(probe))

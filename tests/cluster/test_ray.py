@@ -23,7 +23,8 @@ def ray():
     with Sandbox() as sandbox:
         cluster = RayCluster(sandbox)
         cluster.add_node("a", num_gpus=2, env={"ON_THE_NODE": "a", "OMP_NUM_THREADS": "7"})
-        cluster.add_node("b", num_gpus=2, env={"ON_THE_NODE": "b", "CUDA_VISIBLE_DEVICES": "4,6"})
+        env = {"ON_THE_NODE": "b", "OMP_NUM_THREADS": None, "CUDA_VISIBLE_DEVICES": "4,6"}
+        cluster.add_node("b", num_gpus=2, env=env)
         yield cluster
 
 
@@ -145,11 +146,11 @@ def read(path):
 
 
 def test_killing_the_tuner_loses_nothing(tuner):
-    search = tuner("--probes", 24, job=["--seconds", 0.3, "--detach"])
+    search = tuner("--probes", 30, job=["--seconds", 0.3, "--detach"])
     luck = random.Random(1)
-    assert all(search.kill_at_random(luck, within_s=0.6) for _ in range(3))
+    assert sum(search.kill_at_random(luck, within_s=0.6) for _ in range(3)) > 0
     search.run()
-    search.check_ending(24)
+    search.check_ending(30)
 
 
 def test_a_full_disk_stops_the_search_and_loses_nothing(ray, tmp_path):

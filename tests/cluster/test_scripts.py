@@ -80,6 +80,7 @@ def test_the_container_holds_ray_and_the_search_and_sees_the_study(tmp_path, mon
     ("search", "allocation", "directives", "message"),
     [
         (search_of("train"), Allocation("tune", 1, 8, 60), [], "at least 2 minutes"),
+        (search_of("train"), Allocation("a/b", 1, 8, 600), [], "output file"),
         (search_of("train"), JOB, ["--comment=a\nreboot"], "on one line"),
         (search_of("train"), JOB, ["constraint=h100"], "not an sbatch option"),
         (search_of("srun", "train", executor="ray"), JOB, [], "places itself"),

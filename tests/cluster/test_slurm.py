@@ -55,7 +55,7 @@ def test_a_search_on_ray_is_cut_off_requeued_and_finishes(slurm, tmp_path):
 
 
 def test_a_command_that_is_srun_runs_without_ray_and_leaves_no_step(slurm, tmp_path):
-    search = Tuner(slurm.sandbox, tmp_path, ["--probes", 12], ["--seconds", 0.5, "--endless"])
+    search = Tuner(slurm.sandbox, tmp_path, ["--probes", 16], ["--seconds", 0.5, "--endless"])
     start = search.job.index("--") + 1
     search.job[start:start] = ["srun", "--overlap", "--nodes=1", "--ntasks=1"]
     job = submit(slurm, search, "--nodes", 2)
@@ -65,7 +65,7 @@ def test_a_command_that_is_srun_runs_without_ray_and_leaves_no_step(slurm, tmp_p
     assert not {f"{job}.0", f"{job}.1"} & set(steps)  # they would train for ever
     assert not slurm.sandbox.processes("raylet")
     cut_off_and_requeued(slurm, search, job)
-    search.check_ending(12)
+    search.check_ending(16)
 
 
 def test_a_failed_search_fails_the_job_and_is_not_requeued(slurm, tmp_path):

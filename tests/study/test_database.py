@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import optuna
 import psutil
 import pytest
+from support import sleeper
 from support.studies_on_disk import SETUP, begin, record
 
 from autotune.errors import AutotuneError, InputError
@@ -104,6 +105,21 @@ def test_a_stored_url_resumes_with_pgpassword(postgres, tmp_path, monkeypatch):
         record(study)
     assert postgres.trials(folder) == [[("FAIL", None), ("COMPLETE", 1.5)]]
     assert not any(PASSWORD.encode() in path.read_bytes() for path in folder.iterdir())
+
+
+def test_a_search_fills_the_database_and_shows_its_password_nowhere(postgres, tmp_path, cli):
+    job = sleeper.search_arguments(tmp_path / "space.yaml")
+    runs = [
+        cli("search", "--study", "whole", "--storage", postgres.url, "--probes", 4, *job),
+        cli("status", "whole"),
+        cli("resume", "whole", "--probes", 14, env={"PGPASSWORD": PASSWORD}),
+    ]
+    probes = Study.open(tmp_path / "whole").probes
+    assert len(probes) > 4
+    assert postgres.trials(tmp_path / "whole") == [[("COMPLETE", probe.cost) for probe in probes]]
+    texts = [run.stdout + run.stderr for run in runs]
+    texts += [path.read_text() for path in (tmp_path / "whole").rglob("*") if path.is_file()]
+    assert not [text for text in texts if PASSWORD in text]
 
 
 def test_a_copy_and_a_fresh_start_leave_the_originals_trials_alone(postgres, tmp_path):

@@ -107,7 +107,7 @@ def test_damage_in_the_middle_is_reported_and_left_alone(folder):
     journal.write_bytes(damaged)
     for way in (Study.open, Study.acquire):
         with pytest.raises(InputError, match=r"journal\.log is damaged"):
-            way(folder)
+            list(way(folder).probes)
     assert journal.read_bytes() == damaged
 
 
@@ -192,8 +192,8 @@ def test_probes_that_run_when_the_disk_fills_are_kept_and_no_more_start():
         inside, outside = sandbox.small_disk(1)
         done = sandbox.run([sys.executable, "-c", FILL_THE_DISK, inside], env=TESTS)
         study = Study.open(outside / "study")
-    assert "No space left on device" in done.stdout
-    assert (study.state, outcomes(study)) == ("failed", ["ok"] * 8)
+        assert "No space left on device" in done.stdout
+        assert (study.state, outcomes(study)) == ("failed", ["ok"] * 8)
 
 
 def test_optuna_dashboard_opens_the_study(folder, require, tmp_path):

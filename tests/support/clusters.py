@@ -28,15 +28,14 @@ import json, os, sys
 answers = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
 from ray.cluster_utils import Cluster
-cluster, inherited = Cluster(), dict(os.environ)
+cluster, inherited, shared = Cluster(), dict(os.environ), {}
 for line in sys.stdin:
     options = json.loads(line)
-    env = options.pop("env", {})
-    os.environ.update(env)
+    env = inherited | options.pop("env", {})
+    os.environ.clear()
+    os.environ.update({name: value for name, value in env.items() if value is not None} | shared)
     node = cluster.add_node(include_dashboard=False, **options)
-    for name in env:
-        os.environ.pop(name)
-    os.environ.update(inherited)
+    shared = {name: value for name, value in os.environ.items() if name.startswith("RAY_AUTH_")}
     pids = [entry.process.pid for entries in node.all_processes.values() for entry in entries]
     print(json.dumps([cluster.address, pids]), file=answers, flush=True)
 """
@@ -129,7 +128,7 @@ class Sandbox:
 
 
 class RayCluster:
-    """A node takes the options of `ray.cluster_utils.Cluster.add_node`, and `env`."""
+    """A node takes the options of `ray.cluster_utils.Cluster.add_node`, and `env`, where None unsets."""
 
     def __init__(self, sandbox, head=None):
         self.sandbox = sandbox

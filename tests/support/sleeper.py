@@ -50,11 +50,12 @@ def main():
     print(("." * 99 + "\n") * (options.chatter // 100), end="")
 
     luck = random.Random(os.environ.get("AUTOTUNE_PROBE"))
-    step_s = luck.gauss(1, 0.003) * (1.1 if node == options.slow_node else 1)
+    # Bounded, so that however probes fall on slots, luck alone cannot reach the least gain of 0.5%.
+    step_s = luck.uniform(0.998, 1.002) * (1.1 if node == options.slow_node else 1)
     step_s /= 1 + options.gain * (os.environ.get("FAST") == "1")
     for _ in itertools.count() if options.endless else range(STEPS):
         time.sleep(options.seconds / STEPS)
-        print(f"step time {step_s * luck.gauss(1, 0.002):.5f}", flush=True)
+        print(f"step time {step_s * luck.uniform(0.9995, 1.0005):.5f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """The real `autotune search`, in a sandbox, with what tests and benchmarks ask of its study."""
 
 import random
+import signal
 import subprocess
 import sys
 import time
 
+import optuna
 from support import sleeper
-from support.clusters import wait_for
+from support.clusters import kill_all, wait_for
 
 from autotune.presets.reading import load_preset
 from autotune.records.probe import BLAMELESS
@@ -72,15 +74,12 @@ class Tuner:
             wait_for(lambda: len(self.probes) > known or process.poll() is not None, "a new probe")
         time.sleep(luck.uniform(0, within_s))
         seen = self.finished
-        if process.poll() is not None:
-            assert process.returncode == 0, self.output
-            return False
-        tuner.kill()
-        process.wait()
+        kill_all([tuner])
+        assert process.wait() in (0, -signal.SIGKILL), self.output
         self.wait_until_clean()
         after = self.finished
         assert all(probe in after for probe in before + seen)
-        return True
+        return process.returncode != 0
 
     def check_ending(self, budget):
         """What must hold of a finished study, whatever happened on the way."""
@@ -93,7 +92,5 @@ class Tuner:
 
 def stored_trials(folder):
     """As Optuna reads them, since `Study.open` shows a dead search's running probes as interrupted."""
-    import optuna
-
     journal = optuna.storages.journal.JournalFileBackend(str(folder / "journal.log"))
     return optuna.load_study(study_name=None, storage=optuna.storages.JournalStorage(journal)).trials
