@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 cluster = typer.Typer(help="Run a search as a Slurm job or a KubeRay RayJob.", no_args_is_help=True)
 
 Arguments = Annotated[
-    list[str], typer.Argument(metavar="-- SEARCH-ARGUMENTS...", help="What would follow `autotune search`.")
+    list[str],
+    typer.Argument(metavar="SEARCH-ARGUMENTS", help="After --: what would follow `autotune search`."),
 ]
 Nodes = Annotated[
     int | None,

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -37,12 +38,28 @@ class Reserve:
         return held
 
 
-class Journal(JournalFileBackend):
+class JournalReader(JournalFileBackend):
+    """Shows each parameter in its first trial only. Decoding them all takes most of a large study's load."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path))
+        self._seen: set[str] = set()
+
+    def read_logs(self, log_number_from: int) -> Generator[dict[str, Any], None, None]:
+        for log in super().read_logs(log_number_from):
+            if "distributions" in log:
+                new = log["distributions"].keys() - self._seen
+                self._seen |= new
+                log |= {key: {name: log[key][name] for name in new} for key in ("distributions", "params")}
+            yield log
+
+
+class Journal(JournalReader):
     """The writing side. Only the holder of the study's lock may make one."""
 
     def __init__(self, path: Path, reserve: Reserve) -> None:
         _heal(path)
-        super().__init__(str(path))
+        super().__init__(path)
         self._path = path
         self._reserve = reserve
 

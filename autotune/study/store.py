@@ -17,7 +17,7 @@ from autotune.errors import AutotuneError, InputError
 from autotune.records.config import Dimension
 from autotune.records.probe import Probe
 from autotune.records.study import Setup, State
-from autotune.study.journal import Journal, Reserve
+from autotune.study.journal import Journal, JournalReader, Reserve
 from autotune.study.lock import StudyLock, is_held
 from autotune.study.trials import Trials, probe_of
 
@@ -64,7 +64,7 @@ class Study:
         """By number. Read on first use, since a caller may want the setup alone."""
         if not self.journal_path.exists():
             return []
-        _, probes = self._read_journal(JournalFileBackend(str(self.journal_path)))
+        _, probes = self._read_journal(JournalReader(self.journal_path))
         return probes if self._live else [_closed(probe) for probe in probes]
 
     @property
@@ -201,7 +201,8 @@ class LiveStudy(Study):
     def _connect(self, url: str) -> None:
         from autotune.study.database import Database  # SQLAlchemy is slow to import
 
-        self._database = Database(url, self.folder, self._trials.frozen())
+        whole, _ = self._read_journal(JournalFileBackend(str(self.journal_path)))
+        self._database = Database(url, self.folder, whole.frozen())
         self._cleanup.callback(self._database.close)
 
     @contextlib.contextmanager

@@ -122,6 +122,17 @@ def test_a_search_fills_the_database_and_shows_its_password_nowhere(postgres, tm
     assert not [text for text in texts if PASSWORD in text]
 
 
+def test_a_database_named_later_gets_every_trial_with_its_params(tmp_path):
+    with Study.acquire(tmp_path) as study:
+        study.save(SETUP)
+        record(study, {"A": "1"})
+        record(study, {"B": "y"})
+    url = f"sqlite:///{tmp_path}/trials.db"
+    Study.acquire(tmp_path, url).close()
+    params = [trial.params for trial in optuna.load_study(study_name=None, storage=url).trials]
+    assert params == [{"A": "1", "B": "x"}, {"A": "(unset)", "B": "y"}]
+
+
 def test_a_copy_and_a_fresh_start_leave_the_originals_trials_alone(postgres, tmp_path):
     folder, copy = tmp_path / "original", tmp_path / "copy"
     with Study.acquire(folder, postgres.url) as study:
