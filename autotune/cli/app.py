@@ -1,7 +1,6 @@
 """The `autotune` command. Command modules import the library inside their functions, so help is quick."""
 
 import importlib
-import importlib.util
 import signal
 import sys
 
@@ -34,18 +33,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _name in _COMMANDS:
-    if not importlib.util.find_spec(f"autotune.cli.{_name}"):
-        continue
     _command = getattr(importlib.import_module(f"autotune.cli.{_name}"), _name)
     if isinstance(_command, typer.Typer):
         app.add_typer(_command, name=_name)
     else:
         app.command()(_command)
-
-
-@app.callback()
-def _root() -> None:
-    pass
 
 
 def _stop(number: int, _: object) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from autotune.records import units
 from autotune.records.preset import Evidence, Preset, Ratio
 from autotune.tuning.searching import Result
-from autotune.tuning.verifying import Verification
+from autotune.tuning.verifying import DEFAULT_PROBES, Verification
 
 _OTHERS = {"step-time": "Step time", "startup": "Start-up", "memory": "Peak memory"}
 
@@ -53,7 +53,7 @@ def verification_lines(verification: Verification) -> Iterator[str]:
         yield _row("" if position else "Dead lines", f"{name}: {reason}")
     yield from _caveats(preset, evidence)
     if preset.verdict == "unconfirmed":
-        yield f"\nTo settle it, repeat this with --probes {2 * evidence.probes + 1}."
+        yield f"\nTo settle it, repeat this with --probes {max(DEFAULT_PROBES, 2 * evidence.probes + 1)}."
 
 
 def _figures(preset: Preset, evidence: Evidence) -> Iterator[str]:

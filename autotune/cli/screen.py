@@ -15,6 +15,8 @@ from autotune.tuning.progress import Progress, Status
 
 def probe_line(probe: Probe, speedup: float | None) -> str:
     step = units.duration(probe.step_time_s, 4) if probe.step_time_s else ""
+    if probe.cost and probe.cost == probe.startup_s:
+        step = units.duration(probe.cost, 4)
     change = f"{speedup:.3f}x" if speedup else ""
     flags = units.assignments(probe.flags) or "baseline"
     reason = f" ({probe.reason})" if probe.reason and probe.outcome != "pruned" else ""
@@ -68,10 +70,12 @@ class Screen(Progress):
 
 def _status_text(status: Status) -> str:
     about = "" if status.exact else "~"
-    parts = [f"{status.done}/{about}{status.total} probes" if status.total else f"{status.done} probes"]
+    parts = [
+        f"{status.done}/{about}{status.total} probes" if status.total else units.counted(status.done, "probe")
+    ]
     if status.running > 1:
         parts.append(f"{status.running} running")
-    if status.remaining_s is not None:
+    if status.remaining_s and status.remaining_s > 0:
         parts.append(f"{units.duration(max(1, round(status.remaining_s)))} left")
     if status.best:
         parts.append(f"best so far {status.best:.3f}x, unconfirmed")

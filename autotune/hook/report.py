@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
 import sys
@@ -25,11 +26,13 @@ class Reporter:
         self._watched = set(watched)
         self._token = os.urandom(4).hex()  # process ids repeat across nodes and containers
         self._born = time.time()
-        self._has_written = False
+        self._written = 0
+        self._has_file = False
 
     def send(self, kind: str, **fields: Any) -> None:
         process = f"{self._token}-{os.getpid()}"
         line = (_json(dict(fields, kind=kind, process=process)) + "\n").encode()
+        self._written += len(line)
         try:
             # Opened afresh each time: NFS shows a write to other hosts only once the file is closed.
             file = os.open(f"{self._folder}/{process}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
@@ -37,9 +40,9 @@ class Reporter:
                 os.write(file, line)
             finally:
                 os.close(file)
-            self._has_written = True
+            self._has_file = True
         except OSError as error:
-            if self._has_written and isinstance(error, FileNotFoundError):
+            if self._has_file and isinstance(error, FileNotFoundError):
                 os._exit(143)  # the probe is over, and no signal reached this container or host
             os.write(2, b"\n" + MARK.encode() + line)
 
@@ -53,6 +56,15 @@ class Reporter:
             gc_enabled=gc.isenabled(),
             gc_threshold=gc.get_threshold()[0],
         )
+
+    def send_exit(self) -> None:
+        """How much a process wrote tells a helper script from the one that printed the steps."""
+        try:
+            with open("/proc/self/io", "rb") as counters:
+                written = float(counters.read().split()[3]) - self._written
+        except OSError:
+            written = float("inf")
+        self.send("exit", at=time.time(), written=written, gc_enabled=gc.isenabled())
 
     def follow_environment(self) -> None:
         """Report again when the job's own code changes a watched variable."""
@@ -68,6 +80,11 @@ class Reporter:
         os.putenv, os.unsetenv = following(os.putenv), following(os.unsetenv)
 
 
+def launcher_rank() -> int:
+    names = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+    return next((int(os.environ[name]) for name in names if os.environ.get(name, "").isdigit()), 0)
+
+
 def install(options: dict[str, Any]) -> None:
     reporter = Reporter(options["folder"], options["watched"])
     steps = settings.steps()
@@ -75,19 +92,23 @@ def install(options: dict[str, Any]) -> None:
 
     def after_step() -> None:
         nonlocal timer
-        if timer is None:
-            from .timing import StepTimer  # most processes of a job never step
+        try:
+            if timer is None:
+                from .timing import StepTimer  # most processes of a job never step
 
-            timer = StepTimer(reporter, steps, options)
-        timer.after_step()
+                timer = StepTimer(reporter, steps, options)
+            timer.after_step()
+        except Exception as error:  # the job can still be timed by its log
+            print(f"autotune: the hook gave up: {error!r}", file=sys.stderr)
+            steps.listeners[steps.listeners.index(after_step)] = steps.before_backward = lambda: None
 
     steps.listeners.append(after_step)  # first, so that a collection falls into the next step
     settings.apply(options["python"])
     # Makes the losses of an unseeded job comparable. A job that seeds itself does so later, and wins.
-    rank = os.environ.get("RANK") or os.environ.get("SLURM_PROCID", "")
-    settings.with_torch(lambda torch: torch.manual_seed(int(rank) if rank.isdigit() else 0))
+    settings.with_torch(lambda torch: torch.manual_seed(launcher_rank()))
     reporter.send_settings()
     reporter.follow_environment()
+    atexit.register(reporter.send_exit)
 
 
 def _json(value: Any) -> str:

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from importlib import metadata
 from typing import Any
 
+from .report import launcher_rank
+
 _FRAMEWORKS = (  # the first whose module is loaded; outer frameworks come before those they build on
     ("autotune.trainer", "builtin"),
     ("megatron.bridge", "megatron-bridge"),
@@ -33,7 +35,7 @@ _FP8_RECIPES = {
 def describe(torch: Any, optimizer: Any) -> dict[str, Any]:
     """The fields of a `Stack`, with this process's `rank` and `node`."""
     found: dict[str, Any] = {
-        "rank": os.environ.get("RANK") or os.environ.get("SLURM_PROCID") or "0",
+        "rank": str(launcher_rank()),
         "node": os.environ.get("AUTOTUNE_NODE") or os.environ.get("SLURMD_NODENAME") or os.uname().nodename,
         "python": ".".join(map(str, sys.version_info[:3])),
         "cpus": os.cpu_count(),

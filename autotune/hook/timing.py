@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import gc
 import os
 import resource
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from . import stack
@@ -22,22 +25,37 @@ class StepTimer:
         self._steps = steps
         self._collect_at = options.get("collect_at", ())
         self._generation = options.get("generation", 2)
-        self._torch: Any = sys.modules.get("torch")
-        self._cuda = self._torch is not None and self._torch.cuda.is_initialized()
+        torch: Any = sys.modules.get("torch")
+        self._torch = torch
+        self._cuda = bool(torch and torch.cuda.is_initialized())
+        self._on_device: Callable[[], Any] = contextlib.nullcontext
+        if self._cuda:  # a script may move its model without ever making that device current
+            self._on_device = partial(self._torch.cuda.device, _training_device(self._torch, steps))
+        self._outside_torch = 0
         self._waiting: deque[tuple[dict[str, Any], Any, Any]] = deque()
         self._previous: Any = None
         self._gc = {"gc_s": 0.0, "freed": 0}
         self._gc_began = 0.0
         self._at = time.time()
         self._pid = os.getpid()
-        reporter.send("stack", **stack.describe(self._torch, steps.optimizer))
+        with self._on_device():
+            reporter.send("stack", **stack.describe(self._torch, steps.optimizer))
         gc.callbacks.append(self._on_collection)
         atexit.register(self._at_exit)
-        steps.before_backward = self._send_finished  # or a long step would be heard of a whole step late
+        steps.before_backward = self._catch_up  # or a long step would be heard of a whole step late
 
     def after_step(self) -> None:
-        if self._capturing():
-            return
+        with self._on_device():
+            if not self._capturing():
+                self._record()
+
+    def _catch_up(self) -> None:
+        if self._waiting:
+            with self._on_device():
+                if not self._capturing():
+                    self._send_finished()
+
+    def _record(self) -> None:
         count = self._steps.count
         loss = self._loss()
         if self._cuda:
@@ -63,14 +81,14 @@ class StepTimer:
     def _loss(self) -> Any:
         """The sum over the step's backward passes. From a GPU it arrives in the background."""
         losses = [loss.to_local() if hasattr(loss, "to_local") else loss for loss in self._steps.losses]
-        on_gpu = [loss.reshape(()).float() for loss in losses if getattr(loss, "is_cuda", False)]
+        on_gpu = [loss.reshape(()).float().cuda() for loss in losses if getattr(loss, "is_cuda", False)]
         if on_gpu:
             return self._torch.stack(on_gpu).sum().to("cpu", non_blocking=True)
         real = [loss for loss in losses if not getattr(loss, "is_meta", False)]
         return sum(map(float, real)) if real else None
 
     def _send_finished(self) -> None:
-        while self._waiting and not self._capturing() and (not self._cuda or self._waiting[0][1].query()):
+        while self._waiting and (not self._cuda or self._waiting[0][1].query()):
             record, moment, loss = self._waiting.popleft()
             if self._previous is None:
                 seconds = None
@@ -87,7 +105,11 @@ class StepTimer:
         memory = {"host": resident, "host_peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
         if self._cuda:
             stats = self._torch.cuda.memory_stats_as_nested_dict()
-            memory["gpu_peak"] = stats.get("reserved_bytes", {}).get("all", {}).get("peak", 0)
+            reserved = stats.get("reserved_bytes", {}).get("all", {})
+            if self._steps.count in (1, 3, 10):  # the context and NCCL's buffers, which flags change too
+                free, total = self._torch.cuda.mem_get_info()
+                self._outside_torch = max(0, total - free - reserved.get("current", 0))
+            memory["gpu_peak"] = reserved.get("peak", 0) + self._outside_torch
             memory["retries"] = stats.get("num_alloc_retries", 0)
         return memory
 
@@ -102,3 +124,10 @@ class StepTimer:
         if self._waiting and os.getpid() == self._pid:
             self._waiting[-1][1].synchronize()
             self._send_finished()
+
+
+def _training_device(torch: Any, steps: Steps) -> int:
+    groups = steps.optimizer.param_groups if steps.optimizer else []
+    tensors = [*(weight for group in groups for weight in group["params"]), *steps.losses]
+    indices = (tensor.device.index for tensor in tensors if getattr(tensor, "is_cuda", False))
+    return int(next(indices, torch.cuda.current_device()))

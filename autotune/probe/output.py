@@ -84,7 +84,8 @@ class Output:
         self._values: dict[str, str | None] = {}
         self._facts: dict[str, str] = {}
         self._records = 0
-        self.samples = 0
+        self.steps = 0
+        """How many have been printed or reported, on any rank."""
 
     def feed(self, stream: int, data: bytes) -> None:
         self._read(self._splitters[stream].feed(data))
@@ -125,12 +126,13 @@ class Output:
                 self._values |= library_values(line)
             self._facts |= observations(line)
             for sample in self._reader.feed(line):
-                self.samples += 1
+                self.steps += 1
                 self._send("sample", vars(sample) | {"at": now})
 
     def _report(self, text: str) -> None:
         with contextlib.suppress(ValueError):  # ranks that share a stream can garble each other's lines
             if isinstance(record := json.loads(text), dict) and {"kind", "process"} <= record.keys():
+                self.steps += record["kind"] == "step"
                 self._send("report", record)
 
     def _send(self, kind: str, data: dict[str, Any]) -> None:

@@ -42,12 +42,12 @@ def reap() -> tuple[dict[int, int], int, bool]:
         peak = max(peak, usage.ru_maxrss * 1024)
 
 
-def largest_resident_bytes(processes: list[psutil.Process]) -> int:
-    largest = 0
+def resident_bytes(processes: list[psutil.Process]) -> int:
+    total = 0
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            largest = max(largest, process.memory_info().rss)
-    return largest
+            total += process.memory_info().rss
+    return total
 
 
 def kill_strays(probe_dir: str) -> None:

@@ -1,6 +1,7 @@
 """All that the events of one launch have told so far, merged over its nodes and ranks."""
 
 import math
+from bisect import bisect
 from collections import defaultdict
 from dataclasses import dataclass, field, fields
 from statistics import fmean
@@ -22,6 +23,9 @@ class Process:
     """A Python process in which the hook ran."""
 
     born: float = 0.0
+    ended: float = math.inf
+    written_bytes: float = math.inf
+    """Known once it has ended."""
     env: dict[str, str] = field(default_factory=dict)
     argv: tuple[str, ...] = ()
     gc_enabled: bool = True
@@ -50,7 +54,7 @@ class Readings:
         self._processes: dict[str, Process] = defaultdict(Process)
         self._timed: dict[tuple[str, int], list[Record]] = defaultdict(list)
         self._losses: dict[tuple[str, int], list[float]] = defaultdict(list)
-        self._resident: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._resident: dict[int, list[tuple[float, int]]] = defaultdict(list)
         self.started_at: float | None = None
         self.exits: list[Record] = []
         self.lost: list[str] = []
@@ -67,7 +71,7 @@ class Readings:
         elif event.kind == "sample":
             self._sample(event.node, data)
         elif event.kind == "memory":
-            self._resident[event.node].append((data["samples"], data["bytes"]))
+            self._resident[event.node].append((data["at"], data["bytes"]))
         elif event.kind == "exit":
             self.exits.append(data)
         elif event.kind == "lost":
@@ -89,16 +93,27 @@ class Readings:
 
     @property
     def ranks(self) -> list[Process]:
-        """The processes that train. Where a rank was started again, its latest."""
-        stepping = sorted((p for p in self._processes.values() if p.steps and p.stack), key=lambda p: p.born)
-        return list({process.stack["rank"]: process for process in stepping}.values())
+        """The processes that train, less any that had stopped when another took up its rank."""
+        stepping = [process for process in self._processes.values() if process.steps and process.stack]
+        began: dict[str, float] = {}
+        for process in stepping:
+            began[process.stack["rank"]] = max(began.get(process.stack["rank"], 0), process.steps[0]["at"])
+        return [process for process in stepping if process.steps[-1]["at"] >= began[process.stack["rank"]]]
 
     @property
     def witnesses(self) -> list[Process]:
-        """The processes whose settings count: the ranks, or else the innermost script."""
+        """The processes whose settings count: the ranks, or else the script that printed the steps."""
         if ranks := self.ranks:
             return ranks
         seen = [process for process in self._processes.values() if process.born]
+        if not (printed := max(self._timed.values(), key=len, default=[])):
+            return [max(seen, key=lambda process: process.ended - process.born)] if seen else []
+        seen = [
+            process
+            for process in seen
+            if process.born <= printed[0]["at"] < process.ended + 1
+            and process.written_bytes >= 2 * len(printed)
+        ]
         scripts = [process for process in seen if process.argv[:1] != ("-c",)]  # helpers are `python -c`
         return [max(scripts or seen, key=lambda process: process.born)] if seen else []
 
@@ -177,12 +192,11 @@ class Readings:
         return [fmean(found) if all(map(math.isfinite, found)) else math.nan for found in by_step if found]
 
     def resident(self, source: str) -> list[list[tuple[float, int]]]:
-        """Host memory against the step, a series for each rank or node."""
-        if self.count("hook"):
-            return [[(n, step["host"]) for n, step in enumerate(rank.steps)] for rank in self.ranks]
-        printed = max((series[-1][0] for series in self._resident.values()), default=0)
-        per_step = max(1, round(printed / max(1, self.count(source))))  # a loss can be a sample of its own
-        return [[(n / per_step, size) for n, size in series] for series in self._resident.values()]
+        """Host memory against the step: of each rank, and of all the processes of each node."""
+        marks = self.trace("hook" if self.count("hook") else source).marks
+        nodes = [{bisect(marks, at): size for at, size in series} for series in self._resident.values()]
+        ranks = [{n: step["host"] for n, step in enumerate(rank.steps)} for rank in self.ranks]
+        return [list(series.items()) for series in ranks + nodes]
 
     def _records(self, source: str) -> list[Record]:
         """Of the node that printed most, and of those the slowest."""
@@ -205,6 +219,9 @@ class Readings:
         elif data["kind"] == "settings":
             process.born, process.env, process.argv = data["born"], data["env"], tuple(data["argv"])
             process.gc_enabled, process.gc_threshold = data["gc_enabled"], data["gc_threshold"]
+        elif data["kind"] == "exit":
+            process.ended, process.written_bytes = data["at"], data["written"]
+            process.gc_enabled = data["gc_enabled"]
         elif data["value"]:
             process.env[data["name"]] = data["value"][0]
         else:
@@ -213,6 +230,10 @@ class Readings:
     def _sample(self, node: int, data: Record) -> None:
         if data["seconds"] or data["rate"]:
             self._timed[data["format"], node].append(data)
+        if data["repeat_s"]:
+            for record in self._timed[data["format"], node][-1000:]:
+                if record["step"] == data["step"]:
+                    record["seconds"] = max(record["seconds"], data["repeat_s"])
         if data["loss"] is not None:
             self._losses[data["format"], node].append(data["loss"])
         self._check(data["loss"])

@@ -14,12 +14,15 @@ from autotune.records.launch import ProbeSpec
 
 _HOOK_SOURCE = Path(hook.__file__).parent
 _SHELL_SCRIPT_FOLLOWS = re.compile(r"-[a-z]*c")
+_ONE_SHELL_COMMAND = re.compile(r"(?:[^\0]*/)?(?:ba|da|z)?sh\0-[a-z]*c\0(?:[^\n;|&#()]|&&|>&)*")
 _PLACEHOLDER = re.compile(r"\{(probe_dir|args|shim|python)\}")
 
 
 @dataclass(frozen=True)
 class ProbePaths:
     folder: Path
+    elsewhere: Path | None = None
+    """Where the hook goes, if not into the folder."""
 
     @property
     def log(self) -> Path:
@@ -33,7 +36,7 @@ class ProbePaths:
     @property
     def hook(self) -> Path:
         """Lives only while the probe runs."""
-        return self.folder / "hook"
+        return (self.elsewhere or self.folder) / "hook"
 
     @property
     def reports(self) -> Path:
@@ -89,7 +92,11 @@ def standalone_sitecustomize(python: Mapping[str, int]) -> str:
 
 
 def _with_place_for_args(command: Sequence[str]) -> Sequence[str]:
-    return command if any("{args}" in word for word in command) else [*command, "{args}"]
+    if any("{args}" in word for word in command):
+        return command
+    if _ONE_SHELL_COMMAND.fullmatch("\0".join(command[-3:])):  # words after the script would not reach it
+        return [*command[:-1], f"{command[-1]} {{args}}"]
+    return [*command, "{args}"]
 
 
 def _fill(command: Sequence[str], fillings: Mapping[str, Sequence[str]]) -> list[str]:

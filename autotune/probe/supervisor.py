@@ -6,6 +6,7 @@ order to end the probe and exit.
 
 import contextlib
 import json
+import math
 import os
 import select
 import shutil
@@ -37,7 +38,7 @@ class Supervisor:
         self._owner = owner
         self._received = b""
         self._orders: deque[dict[str, Any]] = deque()
-        self._outbox: list[bytes] = []
+        self._outbox = bytearray()
         self._stop = False
         self._closing = False
         self._signalled = False
@@ -66,7 +67,9 @@ class Supervisor:
             if self._signalled:
                 ending = {"reason": "its supervisor was told to stop"}
             self._emit("lost" if "reason" in ending else "exit", ending)
-            self._flush()
+        self._owner.settimeout(GRACE_S)
+        with contextlib.suppress(OSError):
+            self._owner.sendall(self._outbox)
 
     def _gpus_busy(self, env: dict[str, str]) -> str | None:
         """Waits for an earlier job's memory to be given back, and says why if it never is."""
@@ -84,6 +87,8 @@ class Supervisor:
     ) -> dict[str, Any]:
         folder = spec.folder or cleanup.enter_context(tempfile.TemporaryDirectory(prefix="autotune-"))
         paths = ProbePaths(Path(folder))
+        if os.pathsep in folder:  # PYTHONPATH cannot name such a folder
+            paths = ProbePaths(paths.folder, Path(cleanup.enter_context(tempfile.TemporaryDirectory())))
         cleanup.callback(shutil.rmtree, paths.hook, ignore_errors=True)
         command, env = stage(spec, paths, inherited)
         if spec.folder:
@@ -112,7 +117,7 @@ class Supervisor:
         else:
             with job:
                 try:
-                    ending = self._follow(job, began, log, output)
+                    ending = self._follow(job, began, spec.deadline_s or math.inf, log, output)
                 finally:
                     if job.returncode is None:
                         processes.signal_descendants(signal.SIGKILL)
@@ -122,7 +127,7 @@ class Supervisor:
         )
 
     def _follow(
-        self, job: "subprocess.Popen[bytes]", began: float, log: Log, output: Output
+        self, job: "subprocess.Popen[bytes]", began: float, deadline_s: float, log: Log, output: Output
     ) -> dict[str, Any]:
         """Reads the job until it and every process that it started have ended."""
         streams = [pipe.fileno() for pipe in (job.stdout, job.stderr) if pipe]
@@ -151,14 +156,14 @@ class Supervisor:
                 ending |= {"code": job.returncode, "wall_s": now - began}
             if not alive or (kill_at and now > kill_at + 10 * GRACE_S):  # stuck in the kernel, then
                 over_at = now
-            elif kill_at is None and (self._stop or job.returncode is not None):
+            elif kill_at is None and (self._stop or job.returncode is not None or now > began + deadline_s):
                 ending["stopped"] = job.returncode is None
                 processes.signal_descendants(signal.SIGTERM, signal.SIGCONT)
                 kill_at = now + GRACE_S
             elif kill_at and now > kill_at:
                 processes.signal_descendants(signal.SIGKILL)
-            elif resident := memory.sample(output.samples):
-                self._emit("memory", {"samples": output.samples, "bytes": resident})
+            elif resident := memory.sample(output.steps):
+                self._emit("memory", {"at": time.time(), "bytes": resident})
             if now > reports_at:
                 output.read_reports()
                 reports_at = now + max(_TICK_S, 20 * (time.monotonic() - now))  # many ranks, slow disk
@@ -167,7 +172,9 @@ class Supervisor:
         """Sends the events so far, takes new orders, and returns the streams that can be read."""
         self._flush()
         owner = [] if self._closing else [self._owner.fileno()]
-        ready = select.select([self._wakeup, *owner, *streams], [], [], timeout_s)[0]
+        ready = select.select([self._wakeup, *owner, *streams], owner if self._outbox else [], [], timeout_s)[
+            0
+        ]
         if self._wakeup in ready:
             os.read(self._wakeup, 4096)
         if self._owner.fileno() in ready:
@@ -185,12 +192,15 @@ class Supervisor:
         return [stream for stream in streams if stream in ready]
 
     def _emit(self, kind: str, data: dict[str, Any]) -> None:
-        self._outbox.append(json.dumps([kind, data]).encode() + b"\n")
+        self._outbox += json.dumps([kind, data]).encode() + b"\n"
 
     def _flush(self) -> None:
-        if self._outbox:
-            with contextlib.suppress(OSError):  # the owner is gone, which the next read shows
-                self._owner.sendall(b"".join(self._outbox))
+        """Never waits: a suspended tuner must not hold up the job's output, or its end."""
+        try:
+            del self._outbox[: self._owner.send(self._outbox, socket.MSG_DONTWAIT) if self._outbox else 0]
+        except BlockingIOError:
+            pass
+        except OSError:  # the owner is gone, which the next read shows
             self._outbox.clear()
 
     def _on_signal(self, *_: object) -> None:
@@ -198,21 +208,22 @@ class Supervisor:
 
 
 class _MemoryWatch:
-    """Host memory of a job that the hook cannot see into, sampled as its steps are printed."""
+    """Host memory of all the job's processes, data loaders included, sampled as its steps come."""
 
     def __init__(self) -> None:
         self._tree: list[Any] = []
-        self._listed_at = self._sampled_at = float("-inf")
-        self._samples = 0
+        self._list_at = self._sample_at = 0.0
+        self._steps = 0
 
-    def sample(self, samples: int) -> int | None:
-        now = time.monotonic()
-        if samples == self._samples or now < self._sampled_at + 0.001:
+    def sample(self, steps: int) -> int | None:
+        if steps == self._steps or time.monotonic() < self._sample_at:
             return None
-        if now > self._listed_at + 5:  # listing walks every process of the machine
-            self._tree, self._listed_at = processes.descendants(), now
-        self._samples, self._sampled_at = samples, now
-        return processes.largest_resident_bytes(self._tree)
+        if time.monotonic() > self._list_at:  # listing walks every process of the machine
+            self._tree, self._list_at = processes.descendants(), time.monotonic() + 5
+        began = time.monotonic()
+        resident = processes.resident_bytes(self._tree)
+        self._steps, self._sample_at = steps, began + min(0.1, 10 * (time.monotonic() - began))
+        return resident
 
 
 if __name__ == "__main__":

@@ -36,6 +36,8 @@ class ProbeSpec:
     """Options for the hook."""
     secrets: tuple[str, ...] = ()
     """Masked in the log."""
+    deadline_s: float | None = None
+    """The supervisor ends the probe by itself after this long, in case the tuner is suspended."""
 
 
 @dataclass(frozen=True)

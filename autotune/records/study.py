@@ -81,6 +81,8 @@ class Method:
     scale: float = 1.0
     """For a log that has only a rate: the seconds of a step times that rate."""
     loss_source: str | None = None
+    long_steps: int = 0
+    """As many as the first baseline ran. The confirmation's first pair does too, to show rarer pauses."""
     exits: bool = False
     """The job ends by itself after these steps."""
 

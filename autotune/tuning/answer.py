@@ -8,9 +8,8 @@ from typing import Any
 
 from autotune.flags.space import Space
 from autotune.records import units
-from autotune.records.config import Config
 from autotune.records.preset import Evidence, Objective, Preset, Ratio
-from autotune.records.probe import Probe
+from autotune.records.probe import FAILED, Probe
 from autotune.records.stack import Stack
 from autotune.records.study import Setup
 from autotune.search.planner import Conclusion, conclude, paired_ratio
@@ -65,7 +64,7 @@ def answer_of(loop: Loop, probes: Sequence[Probe], flags: Flags) -> Answer:
         len(counted(probes)),
         gpu_hours(probes),
         slot_hours / (1 - 1 / speedup.estimate) if gains and speedup else None,
-        tuple(_caveats(setup, config)),
+        tuple(_caveats(setup, conclusion, probes)),
     )
     described = flags.flags if isinstance(flags, Space) else {}
     preset = Preset(
@@ -106,12 +105,21 @@ def _summary(conclusion: Conclusion, objective: Objective) -> str:
     )
 
 
-def _caveats(setup: Setup, config: Config) -> Iterator[str]:
+def _caveats(setup: Setup, conclusion: Conclusion, probes: Sequence[Probe]) -> Iterator[str]:
+    config = conclusion.flags
     if not (survey := setup.survey):
         return
     method = survey.full_method or survey.method
-    if config and method.loss_source is None and method.source != "nccl-tests":
-        yield "The loss was not checked: the job showed none."
+    if config and method.source != "nccl-tests" and not any(p.losses for p in probes if p.flags == config):
+        when = " with these flags" if method.loss_source else ""
+        yield f"The loss was not checked: the job showed none{when}."
+    if unsure := [e.flag for e in conclusion.effects if e.ratio.interval and e.ratio.interval[0] <= 1]:
+        yield f"There were too few probes to show that each flag earns its place: {', '.join(unsure)}."
+    tried = [probe for probe in counted(probes) if probe.flags]
+    if tried and all(probe.outcome in FAILED for probe in tried):
+        yield f"Every launch with a changed flag failed. The last: {tried[-1].reason}"
+    if unapplied := sorted({name for probe in probes for name in probe.unapplied} & setup.dropped.keys()):
+        yield f"These flags did not reach the job, so their worth is unknown: {', '.join(unapplied)}."
     if config and survey.env is None:
         yield "The flags were not read back inside the job, since the hook did not report."
     if method.source == "wall":

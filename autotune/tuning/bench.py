@@ -23,9 +23,10 @@ from autotune.tuning import guards, history
 from autotune.tuning.collection import Collection
 from autotune.tuning.flight import LEAST_TIMEOUT_S, Flight, Reference
 from autotune.tuning.measure import measure, value
-from autotune.tuning.method import choose_method
+from autotune.tuning.method import choose_method, widened
 
 _FIRST_TIMEOUT_S = 3600.0
+_USUAL_THRESHOLD = 2000
 _LIBRARY_LOGS = {
     "NCCL_DEBUG": "INFO",
     "NCCL_DEBUG_SUBSYS": "INIT,ENV",
@@ -88,10 +89,13 @@ class Bench:
 
         hook: dict[str, object] = {"watched": self._watched}
         if method and setup.survey:
-            flight.steps = method.steps
-            if setup.survey.hook_steps and (schedule := self.flags.collection(probe.flags, domain)):
-                flight.collection = Collection.plan(*schedule, method.steps)
-                flight.steps += 0 if method.exits else len(flight.collection.points)
+            pairs = [p.pair for p in probes if p.phase == "confirm" and p.round == probe.round]
+            is_long = probe.phase == "confirm" and pairs[:1] in ([], [probe.pair])
+            flight.steps = max(method.steps, method.long_steps if is_long else 0)
+            raised = (0, 0) if settings.python.get("gc_threshold", 0) > _USUAL_THRESHOLD else None
+            if setup.survey.hook_steps and (schedule := self.flags.collection(probe.flags, domain) or raised):
+                flight.collection = Collection.plan(*schedule, flight.steps)
+                flight.steps += 0 if method.exits or is_long else len(flight.collection.points)
                 hook |= {"collect_at": flight.collection.points, "generation": flight.collection.generation}
             if probe.flags and probe.phase != "confirm":
                 times = [peer.step_time_s for peer in history.on_slot(peers, slot.name) if peer.step_time_s]
@@ -109,6 +113,7 @@ class Bench:
             request.step_regex,
             hook,
             self._secrets,
+            deadline_s=flight.timeout_s + 10,
         )
         return flight, spec
 
@@ -149,7 +154,25 @@ class Bench:
         """Arguments may change the layout, and a flag may pin threads, so neither is held against a probe."""
         if not setup.survey or not (now := flight.readings.stack) or flight.settings.args:
             return []
+        if now.facts.get("backend", "none") == "none":  # with no process group, ranks are only counted
+            now = replace(now, ranks=None, nodes=None, gpus_per_node=None)
         return stack_differences(asdict(setup.survey.stack), asdict(replace(now, cpus=None)))
+
+    def after_long_launch(self, flight: Flight, probe: Probe, setup: Setup) -> Setup:
+        method, survey = flight.method, setup.survey
+        if not (
+            method
+            and survey
+            and probe.flags
+            and probe.cost
+            and flight.steps == method.long_steps > method.steps
+        ):
+            return setup
+        held = flight.collection.charge(flight.readings.slowest_steps())[0] if flight.collection else []
+        method = widened(method, probe, {*held, *(n + 1 for n in held)})
+        if history.is_full(probe, setup.request):
+            return replace(setup, survey=replace(survey, full_method=method))
+        return replace(setup, survey=replace(survey, method=method))
 
     def unapplied(self, flight: Flight) -> dict[str, str]:
         return guards.unapplied(flight.probe.flags, flight.settings, flight.readings, self.flags.values_in)

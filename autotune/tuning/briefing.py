@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 from autotune.flags.narrowing import Narrowed
+from autotune.probe.frameworks import logging_hint
 from autotune.probe.readings import Readings
 from autotune.records import units
 from autotune.records.probe import Probe
@@ -88,6 +89,12 @@ def outlook(probes: Sequence[Probe], left: int, gain: float | None) -> str:
     if gain is None:
         return text
     return f"{text} At this noise, the smallest gain that can be confirmed is about {max(gain, 0.001):.1%}."
+
+
+def no_steps(setup: Setup) -> str:
+    if setup.request.step_regex:
+        return "If the job has begun to train, check --step-regex against its log."
+    return f"If the job has begun to train: {logging_hint(setup.workload.facts.get('framework'))}"
 
 
 def failure(what: str, probe: Probe, readings: Readings, study: Path) -> str:

@@ -1,5 +1,6 @@
 """Charging a probe for collections that are too rare to fall into it."""
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
@@ -14,13 +15,14 @@ class Collection:
     """The job collects every `period` steps. The hook collects at `points` too, to see what that costs."""
 
     period: int
+    """0 for a raised threshold, where collections come whenever enough young objects have piled up."""
     generation: int
     points: tuple[int, ...]
 
     @staticmethod
     def plan(period: int, generation: int, steps: int) -> "Collection":
         """The first clears set-up away, the second has one step's garbage, and the third that of many."""
-        frequent = 3 * period <= steps  # then whole periods are simply timed
+        frequent = 0 < 3 * period <= steps  # then whole periods are simply timed
         return Collection(period, generation, () if frequent else (1, 2, max(4, round(0.55 * steps))))
 
     def charge(self, steps: list[Record]) -> tuple[list[int], float]:
@@ -30,8 +32,10 @@ class Collection:
         held = [n for n in range(1, len(steps)) if n in self.points or self._scheduled(n, steps[n])]
         samples = [(n - before, steps[n]) for before, n in pairwise(held)]
         if not samples:
-            return [n - 1 for n in held], sum(steps[n]["gc_s"] for n in held) / self.period
+            return [n - 1 for n in held], sum(steps[n]["gc_s"] for n in held) / (self.period or math.inf)
         gap, longest = max(samples, key=lambda sample: sample[0])
+        if not self.period:  # a young collection costs in proportion to what has piled up
+            return [n - 1 for n in held], longest["gc_s"] / gap
         if gap > 1 and longest["freed"] > _LITTLE_GARBAGE:
             per_step = max(0.0, longest["gc_s"] - samples[0][1]["gc_s"]) / (gap - 1)
             seconds = longest["gc_s"] + per_step * (self.period - gap)
@@ -41,4 +45,4 @@ class Collection:
 
     def _scheduled(self, n: int, step: Record) -> bool:
         """Frameworks differ by one in how they count. The job's own collections stay in its steps."""
-        return bool(step["gc_s"]) and (n + 1) % self.period <= 2
+        return bool(self.period and step["gc_s"]) and (n + 1) % self.period <= 2

@@ -48,6 +48,7 @@ class Flight:
     survey_s: float = math.inf
     """What the budget can spare for a survey."""
     stop: Stop | None = None
+    warned: bool = False
     read_back: bool = False
     """Whether its ranks' settings have had their early check."""
     readings: Readings = field(init=False)
@@ -72,6 +73,8 @@ class Flight:
             return None
         if readings.unsound and self.probe.flags and self.reference:
             return "unsound"
+        if self.is_silent and self.request.step_regex and readings.count("hook") > 1000:
+            return "enough"  # the pattern is never going to match
         self._running_since = self._running_since or now
         source = self.method.source if self.method else readings.best_source(bool(self.request.step_regex))
         count = readings.count(source) if source and source not in WHOLE_RUN else 0
@@ -138,11 +141,20 @@ class Flight:
             return (failure.outcome, told) if failure and told else ("crashed", f"exit code {ended['code']}")
         if self.method and self.stop != "unsound":
             count = len(readings.trace(self.method.source).seconds)
-            if count < min(self.steps, least_steps(self.method.source)):
-                if failure and told:  # a wrapper hid the exit code
+            if self.stop is None and count < self.steps:  # it left early, and a pipe may hide its exit code
+                if failure and told:
                     return failure.outcome, told
-                return "crashed", f"it ended after {count} steps"
+                if any(end["stopped"] for end in readings.exits):
+                    return "timeout", f"its supervisor ended it after {count} steps"
+            least = self.steps // 2 if self.stop is None else 0
+            if count < min(self.steps, max(least, least_steps(self.method.source))):
+                return "crashed", f"it ended after {count} of {self.steps} steps"
         return None
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether a survey has so far shown no step."""
+        return self.method is None and self.readings.started_at is not None and not self._count
 
 
 def _told(failure: Failure) -> str:

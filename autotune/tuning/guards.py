@@ -3,8 +3,12 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations, pairwise
+from itertools import pairwise
 from statistics import fmean, median
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 from autotune.probe.readings import Readings
 from autotune.records.config import Config, Settings
@@ -13,10 +17,10 @@ from autotune.records.study import Survey
 
 ValuesIn = Callable[[Mapping[str, str], Sequence[str] | None], dict[str, str | None]]
 
-_SPREADS = 4
+_FALSE_ALARMS = 1e-4
 _UNKNOWN_SPREAD = 0.25
 """Until a second baseline shows whether the job repeats itself. The confirmation checks again."""
-_LEAK_BYTES = 100_000
+_LEAK_BYTES = 30_000
 
 
 def unapplied(flags: Config, settings: Settings, readings: Readings, values_in: ValuesIn) -> dict[str, str]:
@@ -27,6 +31,12 @@ def unapplied(flags: Config, settings: Settings, readings: Readings, values_in: 
         for name, wanted in flags.items():
             if name in seen and seen[name] != wanted:
                 found[name] = f"it was {_shown(seen[name])} inside the job, not {_shown(wanted)}"
+                if (
+                    seen[name] is None
+                    and not set(settings.args) <= set(process.argv)
+                    and name not in settings.env
+                ):
+                    found[name] += " ({args} in the command says where arguments go)"
         if settings.python.get("gc_interval") and len(process.steps) >= 3 and process.gc_enabled:
             found["python.gc_interval"] = "the job turns automatic collection back on"
         if settings.python.get("gc_threshold", process.gc_threshold) != process.gc_threshold:
@@ -40,19 +50,31 @@ def unapplied(flags: Config, settings: Settings, readings: Readings, values_in: 
 
 
 def loss_fault(probe: Probe, baselines: Sequence[Probe], tolerance: float) -> str | None:
-    """Compares stretches of steps, so that one noisy step of an unseeded job decides nothing."""
-    tracks = [_finite(baseline) for baseline in baselines if baseline.losses][-6:]
+    """Compares means over the last steps and over more, in which an unseeded job's noise averages out."""
+    tracks = [_finite(baseline) for baseline in baselines if baseline.losses][-8:]
     losses = _finite(probe)
     count = min(map(len, [losses, *tracks]))
     if not tracks or not count:
         return None
-    scale = fmean(map(abs, tracks[0][:count])) or 1.0
-    spread = max((_distance(a, b, count) for a, b in combinations(tracks, 2)), default=None)
-    allowed = tolerance * scale + (_UNKNOWN_SPREAD * scale if spread is None else _SPREADS * spread)
-    distance = min(_distance(losses, track, count) for track in tracks)
-    if distance <= allowed:
-        return None
-    return f"its loss is {distance / scale:.2%} off the baseline's, and {allowed / scale:.2%} is allowed"
+    usual = np.array([track[:count] for track in tracks])
+    gaps, strays = np.array(losses[:count]) - usual.mean(0), usual - usual.mean(0)
+    scale = float(np.abs(usual).mean()) or 1.0
+    for size in sorted({count, max(1, count // 2), max(1, count // 8)}):
+        gap = abs(float(gaps[-size:].mean()))
+        allowed = tolerance * scale + (_spread(strays, size) if len(tracks) > 1 else _UNKNOWN_SPREAD * scale)
+        if gap > allowed:
+            return f"its loss is {gap / scale:.2%} off the baseline's, and {allowed / scale:.2%} is allowed"
+    return None
+
+
+def _spread(strays: NDArray[np.float64], size: int) -> float:
+    """How far one more baseline's mean over its last `size` steps could lie from the others'."""
+    launches, count = strays.shape
+    freedom = (launches - 1) * count
+    variance = float((strays**2).sum()) / freedom / size
+    drift = max(0.0, float(strays[:, -size:].mean(1).var(ddof=1)) - variance)  # whole launches differ too
+    multiple = float(stdtrit(freedom, 1 - _FALSE_ALARMS))
+    return (multiple * math.sqrt(variance) + 4 * math.sqrt(drift)) * math.sqrt(1 + 1 / launches)
 
 
 def overflows(readings: Readings) -> int:
@@ -105,12 +127,6 @@ def checkpoint_line(readings: Readings) -> str | None:
 
 def _finite(probe: Probe) -> list[float]:
     return [loss for loss in probe.losses if loss is not None]
-
-
-def _distance(a: Sequence[float], b: Sequence[float], count: int) -> float:
-    gaps = [abs(x - y) for x, y in zip(a[:count], b[:count], strict=True)]
-    size = max(1, count // 4)
-    return max(fmean(gaps[start : start + size]) for start in range(count - size + 1))
 
 
 def _shown(value: str | None) -> str:

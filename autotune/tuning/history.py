@@ -8,7 +8,9 @@ from autotune.records.config import Domain, Prior
 from autotune.records.probe import REAL_COMMAND, Probe
 from autotune.records.study import Method, Request
 
+RECHECK = "does the baseline still run?"
 SLOW_SLOT = 1.25
+_SUSPICIOUS_CRASHES = 4
 
 
 def is_full(probe: Probe, request: Request) -> bool:
@@ -33,9 +35,20 @@ def speedup(probe: Probe, probes: Sequence[Probe], request: Request) -> float | 
 
 
 def for_planner(probes: Sequence[Probe]) -> list[Probe]:
-    """Baselines that failed before one worked were another job, which the user has since put right."""
+    """A failure says nothing of the flags if the job itself was broken then, and has since been put right."""
     first = next((probe.number for probe in probes if probe.outcome == "ok"), 0)
-    return [replace(probe, outcome="interrupted") for probe in probes[:first]] + list(probes[first:])
+    broken = {probe.reason for probe in probes if probe.label == RECHECK and probe.outcome == "crashed"}
+    return [
+        replace(probe, outcome="interrupted") if probe.number < first or probe.reason in broken else probe
+        for probe in probes
+    ]
+
+
+def needs_recheck(probes: Sequence[Probe]) -> bool:
+    """Once in a study: when different flags all crash in the same unknown way, the job may have broken."""
+    latest = [probe for probe in probes if probe.outcome != "running"][-_SUSPICIOUS_CRASHES:]
+    alike = [p for p in latest if p.outcome == "crashed" and p.flags and p.reason == latest[0].reason]
+    return len(alike) == _SUSPICIOUS_CRASHES and all(probe.label != RECHECK for probe in probes)
 
 
 def probe_seconds(probes: Sequence[Probe], request: Request, method: Method, full: bool) -> float:

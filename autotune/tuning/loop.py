@@ -25,6 +25,7 @@ from autotune.tuning.ledger import CUT_OFF, Ledger, counted, in_force
 from autotune.tuning.progress import Progress, Status
 
 _TICK_S = 0.1
+_SILENCE_S = 120.0
 _LANDING_S = 6.0
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 _MOST_NODE_FAILURES = 5
@@ -80,14 +81,18 @@ class Loop:
         setup, probes = self.setup, self._study.probes
         if setup.survey is None:
             return self._ledger().launches_left(0)
-        probe_s = history.probe_seconds(probes, setup.request, setup.survey.method, full=False)
-        if setup.survey.full_method is None:
-            return self._ledger().launches_left(probe_s)
-        full_s = history.probe_seconds(probes, setup.request, setup.survey.full_method, full=True)
-        all_full = self._ledger().launches_left(full_s)
-        if any(probe.phase == "confirm" and probe.round == setup.round for probe in probes):
-            return all_full
-        return max(all_full, self._ledger().launches_left(probe_s, _FULL_PROBES * max(0.0, full_s - probe_s)))
+        request, method, full_method = setup.request, setup.survey.method, setup.survey.full_method
+        probe_s = history.probe_seconds(probes, request, method, full=False)
+        confirm_s = history.probe_seconds(probes, request, full_method, full=True) if full_method else probe_s
+        confirming = sum(probe.phase == "confirm" and probe.round == setup.round for probe in probes)
+        survey_s = history.baselines(probes, request, full=bool(full_method))[0].duration_s
+        longer_s = max(0, 2 - confirming) * max(0.0, survey_s - confirm_s)  # the first pair runs long
+        ledger = self._ledger()
+        all_confirming = ledger.launches_left(confirm_s, longer_s)
+        if confirming:
+            return all_confirming
+        costlier_s = _FULL_PROBES * max(0.0, confirm_s - probe_s)
+        return max(all_confirming, ledger.launches_left(probe_s, longer_s + costlier_s))
 
     def _fly(self) -> None:
         asked: object = None
@@ -121,6 +126,8 @@ class Loop:
             return None if self._flights else Launch("baseline", {})
         if setup.request.probe_args and setup.survey.full_method is None:
             return None if self._flights else Launch("baseline", {}, label=REAL_COMMAND)
+        if history.needs_recheck(self._study.probes):
+            return Launch("baseline", {}, label=history.RECHECK)
         probes = history.for_planner(self._study.probes)
         answer = next_launch(
             self.domain,
@@ -150,6 +157,7 @@ class Loop:
         study.begin(flight.probe, self.domain.dimensions)
         self._flights[number] = flight
         self._phase = launch.phase
+        self._best = None if launch.phase == "confirm" else self._best  # a lucky launch misleads from here
         self._executor.start(slot, spec)
 
     def _listen(self) -> None:
@@ -166,6 +174,12 @@ class Loop:
                 if not (flight.stop or flight.read_back) and flight.readings.count("hook") >= 3:
                     flight.read_back = True
                     flight.stop = "unsound" if self._bench.unapplied(flight) else None
+                if flight.is_silent and not flight.warned and flight.elapsed_s > _SILENCE_S:
+                    flight.warned = True
+                    log = self._study.folder / flight.probe.log
+                    self._progress.warn(
+                        f"No step has been seen yet. {briefing.no_steps(self.setup)} Log: {log}"
+                    )
                 if flight.stop:
                     self._executor.stop(flight.slot)
 
@@ -191,6 +205,8 @@ class Loop:
             self._progress.warn(f"Not applied, so no longer searched: {probe.reason}.")
             self._set_domain()
             self._save()
+        elif (setup := self._bench.after_long_launch(flight, probe, self.setup)) != self.setup:
+            self._save(survey=setup.survey)
         self._react(probe, flight)
 
     def _blame(self, probe: Probe, flight: Flight) -> Probe:
@@ -209,7 +225,13 @@ class Loop:
         probes, request = self._study.probes, self.setup.request
         if probe.outcome == "interrupted" and not self._signal and probe.reason != CUT_OFF:
             raise AutotuneError(f"Probe {probe.number} was lost: {probe.reason}. Run the same command again.")
+        if flight.is_silent and flight.stop in ("budget", "timeout") and probe.outcome != "node_failed":
+            raise self._failure(
+                f"{briefing.no_steps(self.setup)}\nThe baseline showed no step", probe, flight
+            )
         failure = flight.readings.failure
+        if failure and flight.method is None and probe.outcome == "ok" and flight.stop is None:
+            self._progress.warn(f"The baseline's exit code is 0, but it printed: {failure.line}")
         if not (failure and failure.retry_here) and (
             why := history.slot_complaint(probes, request, probe.slot)
         ):
@@ -221,7 +243,11 @@ class Loop:
             raise self._failure(f"{_MOST_NODE_FAILURES} probes in a row were lost", probe, flight)
         if not probe.flags and probe.outcome in FAILED:
             latest = [p.outcome in FAILED for p in counted(ended) if not p.flags][-_MOST_BASELINE_FAILURES:]
-            if flight.method is None or latest == [True] * _MOST_BASELINE_FAILURES:
+            if (
+                flight.method is None
+                or probe.label == history.RECHECK
+                or latest == [True] * _MOST_BASELINE_FAILURES
+            ):
                 raise self._failure("The baseline failed", probe, flight)
 
         if not self._briefed and len([p for p in history.baselines(probes, request) if p.cost]) >= 2:
@@ -236,7 +262,7 @@ class Loop:
         self._study.finish(probe)
         shutil.rmtree(self._study.probe_folder(probe.number) / "cache", ignore_errors=True)
         speedup = history.speedup(probe, self._study.probes, self.setup.request) if probe.flags else None
-        if speedup and probe.outcome == "ok":
+        if speedup and probe.outcome == "ok" and probe.phase != "confirm":
             self._best = max(self._best or 0, speedup)
         self._progress.finished(probe, speedup, self._status())
 
@@ -285,8 +311,16 @@ class Loop:
                     if event.number in self._flights:
                         self._flights[event.number].readings.feed(event)
         for flight in list(self._flights.values()):
+            ends = flight.readings.exits
+            if ends and not any(end["code"] or end["stopped"] for end in ends):
+                flight.stop = None  # it finished by itself before our order came
             with contextlib.suppress(AutotuneError):
-                if flight.method and flight.readings.over and flight.stop in ("enough", "lost"):
+                if (
+                    flight.method
+                    and flight.readings.over
+                    and flight.stop != "interrupted"
+                    and not flight.fault()
+                ):
                     self._store(self._bench.judge(flight, self.setup, self._study.probes))
                 else:
                     stopped = replace(flight.probe, outcome="interrupted", reason="the search was stopped")

@@ -50,6 +50,8 @@ def measure(
         return probe
     first = window.start * per_record
     gc_s = [step["gc_s"] for n, step in enumerate(hooked[1:]) if n >= first and n // per_record not in skip]
+    never_collects = not collection and any(not process.gc_enabled for process in readings.witnesses)
+    least = _LEAST_GROWTH_BYTES // (8 if never_collects and not any(gc_s) else 1)
     return replace(
         probe,
         step_time_s=window.mean + charge,
@@ -57,7 +59,8 @@ def measure(
         startup_s=_startup(trace, window.start, readings.started_at or probe.started_at),
         gc_s=fmean(gc_s) + charge if gc_s else None,
         host_growth_bytes=max(
-            (_growth(series, first, collection) for series in readings.resident(method.source)), default=None
+            (_growth(series, first, collection, least) for series in readings.resident(method.source)),
+            default=None,
         ),
     )
 
@@ -81,27 +84,27 @@ def _startup(trace: Trace, warmup: int, started_at: float) -> float:
     return max(trace.marks[at] - at * trace.pace_s, trace.marks[0], started_at + 1e-3) - started_at
 
 
-def _growth(series: Sequence[tuple[float, int]], first: int, collection: Collection | None) -> float:
+def _growth(
+    series: Sequence[tuple[float, int]], first: int, collection: Collection | None, least: int
+) -> float:
     """Bytes a step by which host memory keeps growing. Garbage counts if too much piles up before it goes."""
     points = [point for point in series if point[0] >= first]
     peaks = list(
         zip((step for step, _ in points), accumulate((size for _, size in points), max), strict=True)
     )
     if not (collection and collection.points):
-        return _steady_rise(peaks[len(peaks) // 3 :])
+        return _steady_rise(peaks[len(peaks) // 3 :], least)
     middle = collection.points[-1]
-    piling = _steady_rise([point for point in peaks if point[0] < middle])
-    too_much = piling and piling * collection.period > max(128 * 2**20, peaks[0][1] / 10)
-    return piling if too_much else _steady_rise([point for point in peaks if point[0] >= middle])
+    piling = _steady_rise([point for point in peaks if point[0] < middle], least)
+    too_much = piling and piling * (collection.period or middle) > max(128 * 2**20, peaks[0][1] / 10)
+    return piling if too_much else _steady_rise([point for point in peaks if point[0] >= middle], least)
 
 
-def _steady_rise(points: Sequence[tuple[float, int]]) -> float:
+def _steady_rise(points: Sequence[tuple[float, int]], least: int) -> float:
     if len(points) < 5:
         return 0.0
     marks = [points[(len(points) - 1) * quarter // 4] for quarter in range(5)]
     total = marks[-1][1] - marks[0][1]
-    if total < _LEAST_GROWTH_BYTES or any(
-        after[1] - before[1] < total / 10 for before, after in pairwise(marks)
-    ):
+    if total < least or any(after[1] - before[1] < total / 10 for before, after in pairwise(marks)):
         return 0.0
     return total / (marks[-1][0] - marks[0][0])

@@ -1,11 +1,14 @@
 """The first baseline runs long, and its trace decides how every later probe is timed."""
 
 import math
+from collections.abc import Collection
+from dataclasses import replace
 from statistics import median
 
 from autotune.errors import AutotuneError
 from autotune.probe.frameworks import logging_hint
 from autotune.probe.readings import WHOLE_RUN, Readings, Trace
+from autotune.records.probe import Probe
 from autotune.records.study import Method, Request
 from autotune.search.steps import stall_period, steady
 
@@ -40,6 +43,8 @@ def choose_method(readings: Readings, request: Request, framework: str | None) -
     if source is None or count < least_steps(source):
         hint = "Check that it matches a line of the log." if source == "regex" else logging_hint(framework)
         by = "--step-regex matched" if source == "regex" else "The baseline gave"
+        if failure := readings.failure:  # a pipe may have hidden the exit code
+            hint = f"It seems to have failed: {failure.line}"
         raise AutotuneError(f"{by} {count} step times, and at least 3 steps are needed. {hint}")
 
     trace = readings.trace(source)
@@ -50,7 +55,18 @@ def choose_method(readings: Readings, request: Request, framework: str | None) -
     period = stall_period(seconds)
     steps = request.steps or _steps_needed(seconds, period, trace, readings.started_at or 0)
     exits = steps >= count and not any(end["stopped"] for end in readings.exits)
-    return Method(source, min(steps, count), period, scale, loss_source, exits)
+    return Method(source, min(steps, count), period, scale, loss_source, len(seconds), exits)
+
+
+def widened(method: Method, probe: Probe, skip: Collection[int]) -> Method:
+    """The method for the rest of the study, if a candidate's long launch shows pauses of its own."""
+    usual = median(probe.steps_s)
+    seconds = [usual if n in skip else s for n, s in enumerate(probe.steps_s[: method.long_steps])]
+    later = seconds[probe.warmup_steps :]
+    period = stall_period(seconds)
+    if period == method.period and not (period is None and max(later) - usual > 0.1 * sum(later)):
+        return method
+    return replace(method, steps=method.long_steps, period=None if method.period else period)
 
 
 def _steps_needed(seconds: list[float], period: int | None, trace: Trace, started_at: float) -> int:

@@ -29,6 +29,8 @@ from autotune.tuning.ledger import counted, in_force
 from autotune.tuning.loop import Loop
 from autotune.tuning.progress import Progress
 
+_LEAST_CONFIRMATION = 4
+
 
 @dataclass(frozen=True)
 class Result:
@@ -119,9 +121,10 @@ def _run(
         loop = Loop(study, setup, executor, bench, narrow, Goal(request.seed, request.min_gain), progress)
         if old and old.state == "finished" and not _extend(study, old, loop, progress):
             answer = answer_of(loop, study.probes, space)
-            if study.preset_path.exists():  # the user may have edited it
+            if study.preset_path.exists() and request.min_gain == old.request.min_gain:  # it may be edited
                 return Result(study.folder, load_preset(study.preset_path), answer.settle_with)
-            return _publish(study, loop.setup, answer)
+            kept = replace(loop.setup, request=replace(old.request, min_gain=request.min_gain))
+            return _publish(study, kept, answer)
         try:
             loop.run()
         except Interrupted as error:
@@ -145,7 +148,7 @@ def _continued(study: LiveStudy, old: Setup, new: Setup, progress: Progress) -> 
 
 
 def _extend(study: LiveStudy, old: Setup, loop: Loop, progress: Progress) -> bool:
-    """Opens a new round of a finished study, if its budget has grown by a probe at least."""
+    """Opens a new round of a finished study, if its budget has grown enough to confirm afresh."""
     on_cpu = old.machine.device == "cpu"
     before, now = (asdict(in_force(setup.request.budget, on_cpu)) for setup in (old, loop.setup))
     if not any(
@@ -153,9 +156,11 @@ def _extend(study: LiveStudy, old: Setup, loop: Loop, progress: Progress) -> boo
     ):
         progress.note("This study is finished. A larger budget extends it.")
         return False
-    if not loop.launches_left():
+    confirmed = study.preset_path.exists() and load_preset(study.preset_path).verdict == "improved"
+    if (left := loop.launches_left()) < (needed := _LEAST_CONFIRMATION if confirmed else 1):
         progress.warn(
-            f"The budget of {briefing.budget_line(Budget(**now))} leaves no room for another probe."
+            f"{briefing.budget_line(Budget(**now))} leaves room for {units.counted(left, 'more probe')}, and "
+            f"going on takes {needed}. The result stands as it was."
         )
         return False
     if study.preset_path.exists():

@@ -146,3 +146,30 @@ def test_garbage_that_piles_up_is_charged_for_the_whole_interval():
 
 def test_frequent_collections_are_simply_timed():
     assert Collection.plan(10, 2, steps=40).charge(records(40, {10: (1, 0)})) == ([], 0)
+
+
+def test_a_raised_threshold_pays_for_the_collection_that_it_puts_off():
+    steps = records(40, {1: (9, 0), 2: (0.01, 700), 22: (0.2, 14_000)})
+    assert Collection.plan(0, 0, steps=40).charge(steps) == ([0, 1, 21], pytest.approx(0.01))
+
+
+def test_workers_without_a_rank_all_count_and_an_earlier_stage_does_not(tmp_path):
+    script = """
+import multiprocessing, autotune
+def train(count, together):
+    for _ in range(count):
+        together.wait()
+        autotune.step()
+fork = multiprocessing.get_context("fork")
+for count, workers in ((2, 1), (6, 2)):
+    together = fork.Barrier(workers)
+    running = [fork.Process(target=train, args=(count, together)) for _ in range(workers)]
+    [process.start() for process in running], [process.join() for process in running]
+"""
+    readings = Launch(tmp_path, [sys.executable, "-c", script]).finish()
+    assert (len(readings.ranks), readings.count("hook")) == (2, 5)
+
+
+def test_a_colon_in_the_path_does_not_lose_the_hook(tmp_path):
+    (tmp_path / "12:00").mkdir()
+    assert Launch(tmp_path / "12:00", [sys.executable, "-c", "pass"]).finish().witnesses

@@ -138,3 +138,8 @@ def test_a_long_log_keeps_its_start_and_end_and_no_secret(monkeypatch):
         log.feed(stream, data)
     log.close()
     assert written.startswith(b"other\nkey ***\n") and written.endswith(b"end\n") and len(written) < 120
+
+
+def test_a_probe_ends_by_its_deadline_with_no_order_from_the_tuner(tmp_path):
+    (ending,) = Launch(tmp_path, ["sleep", 300], deadline_s=0.2).finish().exits
+    assert ending["stopped"]

@@ -42,6 +42,9 @@ for factor in matching("speed"):
     step_s *= factor
 held = [b"x" * megabytes * 2**20 for megabytes in matching("hold_mb")]
 for step in range(plan.get("steps", 30)):
+    for at, status in matching("quit"):
+        if step == at:
+            sys.exit(status)
     seconds = step_s * (3 if step == 0 else luck.gauss(1, 0.002))
     for every, pause in matching("pause"):
         seconds += pause * (step % every == every - 1)

@@ -25,7 +25,7 @@ def with_losses(seed, noise, factor=1.0):
 def test_an_unseeded_job_is_allowed_its_own_spread_and_no_more():
     baselines = [with_losses(seed, 0.05) for seed in (0, 1)]
     assert not any(guards.loss_fault(with_losses(seed, 0.05), baselines, 0.001) for seed in range(2, 200))
-    assert all(guards.loss_fault(with_losses(seed, 0.05, 1.15), baselines, 0.001) for seed in range(2, 200))
+    assert all(guards.loss_fault(with_losses(seed, 0.05, 1.05), baselines, 0.001) for seed in range(2, 200))
 
 
 def test_a_seeded_job_is_held_to_the_tolerance_of_its_flags():

@@ -90,3 +90,13 @@ def test_hosts_and_job_ids_are_no_part_of_a_study(search, tmp_path):
     run("node-1", "4711", 2)
     run("node-9", "4800", 3)
     assert len(probes(tmp_path)) == 3
+
+
+def test_an_extension_too_small_to_confirm_keeps_the_result(search, cli, tmp_path):
+    search({"FLAG_A": [1]}, job(speed=SPEED), "--probes", 8)
+    before = preset(tmp_path)
+    assert before["verdict"] == "improved"
+    assert "result stands" in cli("resume", "study", "--probes", 9).stderr
+    assert preset(tmp_path) == before
+    search({"FLAG_A": [1]}, job(speed=SPEED), "--min-gain", "20%")
+    assert preset(tmp_path)["verdict"] == "no_gain"

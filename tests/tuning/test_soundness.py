@@ -146,3 +146,69 @@ def test_secrets_reach_the_job_and_nothing_else(search, cli, tmp_path):
     assert not any(secret in text for text in [done.stdout, done.stderr, *stored])
     assert any("given ***" in text for text in stored)
     assert "Repeat the search command" in cli("resume", "study", code=2).stderr
+
+
+def test_a_crash_that_a_pipe_hides_is_still_a_crash(search, tmp_path):
+    oom = {"FLAG_BAD=1": [20, "RuntimeError: CUDA out of memory. Tried to allocate"]}
+    search(FLAGS, ["sh", "-c", f"{shlex.join(job(speed=SPEED, quit=oom))} 2>&1 | cat"], "--probes", 16)
+    assert outcomes_with(tmp_path, "FLAG_BAD") == {"oom"}
+    assert_only_the_sound_flag(tmp_path)
+
+
+def test_a_job_that_quits_early_under_a_flag_is_no_gain(search, tmp_path):
+    done = search({"FLAG_BAD": [1]}, job(speed=SPEED, quit={"FLAG_BAD=1": [6, 0]}), "--probes", 8)
+    assert "Every launch with a changed flag failed. The last: it ended after 6 of 30 steps" in done.stdout
+
+
+def test_the_slowest_of_the_ranks_that_print_a_step_counts(search, tmp_path):
+    script = 'for i in $(seq 9); do echo "[0] step $i step_time=1"; echo "[1] step $i step_time=3"; done'
+    search(FLAGS, ["sh", "-c", script], "--probes", 1)
+    assert probes(tmp_path)[0].step_time_s == 3
+
+
+def test_a_pause_that_only_the_candidate_has_is_found_in_the_confirmation(search, tmp_path):
+    command = job(speed={"FLAG_BAD=1": 0.9}, pause={"FLAG_BAD=1": [100, 40.0]}, steps=9999, sleep=0.015)
+    search({"FLAG_BAD": [1]}, command, "--probes", 9)
+    assert preset(tmp_path)["verdict"] != "improved"
+
+
+@pytest.mark.parametrize(
+    "line", ["{job} {{args}}; {helper}", "{helper}; {isolated} {{args}}", "cd . && {job}"]
+)
+def test_a_helper_script_is_not_taken_for_the_trainer(search, tmp_path, line):
+    (tmp_path / "helper.py").write_text("print('done')")
+    python, *rest = job(speed={"--fast": 0.9})
+    jobs = {"job": shlex.join([python, *rest]), "isolated": shlex.join([python, "-I", *rest])}
+    script = line.format(helper=f"{python} -B helper.py", **jobs)
+    search({"fast": {"arg": "--fast"}}, ["bash", "-c", script], "--probes", 10)
+    assert preset(tmp_path)["args"] == ["--fast"]
+
+
+def test_a_job_that_breaks_midway_stops_the_study_and_blames_no_flag(search, tmp_path):
+    flags = {f"FLAG_{n}": [1] for n in range(6)}
+    command = job(fail_at=dict.fromkeys(range(2, 7), "the data is gone"), speed={"FLAG_0=1": 0.9})
+    assert "baseline failed" in search(flags, command, "--probes", 30, code=1).stderr
+    search(flags, command, "--probes", 30)
+    assert preset(tmp_path)["env"] == {"FLAG_0": "1"}
+
+
+def test_a_regex_that_misses_on_an_endless_job_is_named_when_time_runs_out(search):
+    done = search(FLAGS, job(steps=9999, sleep=0.1), "--time", "3s", regex=r"nothing=(\d+)", code=1)
+    assert "check --step-regex" in done.stderr and "output.log" in done.stderr
+
+
+def test_a_leak_in_a_worker_process_is_rejected(search, tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import multiprocessing, os, time, autotune\n"
+        "held = []\n"
+        "def load():\n"
+        "    held.append(b'x' * 2**22 * ('FLAG_BAD' in os.environ))\n"
+        "with multiprocessing.get_context('fork').Pool(1) as pool:\n"
+        "    for _ in range(25):\n"
+        "        pool.apply(load)\n"
+        "        time.sleep(0.06)\n"
+        "        autotune.step()\n"
+        "        print('step_time=1')\n"
+    )
+    search({"FLAG_BAD": [1]}, [sys.executable, "train.py"], "--probes", 3, "--steps", 25)
+    assert outcomes_with(tmp_path, "FLAG_BAD") == {"oom"}

@@ -43,10 +43,12 @@ class Repeats:
             self._seen = dict(list(self._seen.items())[-_REMEMBERED:])
         adds_value = sample.value is not None and not had_value
         adds_loss = sample.loss is not None and not had_loss
-        if not (adds_value or adds_loss or _is_unsound(sample)):
+        repeat_s = sample.seconds if had_value and sample.format == "regex" else None
+        if not (adds_value or adds_loss or repeat_s or _is_unsound(sample)):
             return None
         if had_value:
-            return replace(sample, value=None, seconds=None, rate=None)
+            loss = sample.loss if adds_loss or _is_unsound(sample) else None
+            return replace(sample, value=None, seconds=None, rate=None, loss=loss, repeat_s=repeat_s)
         return replace(sample, loss=None) if had_loss and not _is_unsound(sample) else sample
 
     def _is_too_late(self, step: int, line: str) -> bool:

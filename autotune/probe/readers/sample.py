@@ -26,6 +26,8 @@ class Sample:
     grad_norm: float | None = None
     wrong: bool = False
     """The job itself reports wrong results."""
+    repeat_s: float | None = None
+    """Another rank's seconds for a step that has been seen."""
     total: int | None = None
     """What a progress bar counts to, which tells one bar from another."""
 
