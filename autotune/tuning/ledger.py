@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autotune.records.probe import BLAMELESS, Probe
-from autotune.records.study import Budget
+from autotune.records.study import Budget, Setup
+from autotune.tuning import history
 
 GPU_DEFAULT_S = 3600.0
 CPU_DEFAULT_S = 300.0
 CUT_OFF = "the budget ran out"
 _UNLIMITED = 10_000
+_FULL_PROBES = 8
+"""What a confirmation on the real command is expected to take."""
 
 
 def counted(probes: Sequence[Probe]) -> list[Probe]:
@@ -73,3 +76,20 @@ class Ledger:
         if (slot_s := self.slot_time_left_s) is not None:
             left = min(left, int((slot_s - sum(busy) - set_aside_s) // probe_s))
         return max(0, left)
+
+    def forecast(self, setup: Setup) -> int:
+        """The launches left, given that those of the confirmation take longer than the rest."""
+        probes = self.probes
+        if setup.survey is None:
+            return self.launches_left(0)
+        request, method, full_method = setup.request, setup.survey.method, setup.survey.full_method
+        probe_s = history.probe_seconds(probes, request, method, full=False)
+        confirm_s = history.probe_seconds(probes, request, full_method, full=True) if full_method else probe_s
+        confirming = sum(probe.phase == "confirm" and probe.round == setup.round for probe in probes)
+        survey_s = history.baselines(probes, request, full=bool(full_method))[0].duration_s
+        longer_s = max(0, 2 - confirming) * max(0.0, survey_s - confirm_s)  # the first pair runs long
+        all_confirming = self.launches_left(confirm_s, longer_s)
+        if confirming:
+            return all_confirming
+        costlier_s = _FULL_PROBES * max(0.0, confirm_s - probe_s)
+        return max(all_confirming, self.launches_left(probe_s, longer_s + costlier_s))

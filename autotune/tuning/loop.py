@@ -3,7 +3,6 @@
 import contextlib
 import shutil
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -23,15 +22,13 @@ from autotune.tuning.bench import Bench
 from autotune.tuning.flight import Flight
 from autotune.tuning.ledger import CUT_OFF, Ledger, counted, in_force
 from autotune.tuning.progress import Progress, Status
+from autotune.tuning.signals import Signals
 
 _TICK_S = 0.1
 _SILENCE_S = 120.0
 _LANDING_S = 6.0
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 _MOST_NODE_FAILURES = 5
 _MOST_BASELINE_FAILURES = 3
-_FULL_PROBES = 8
-"""What a confirmation on the real command is expected to take."""
 
 
 class Loop:
@@ -63,13 +60,13 @@ class Loop:
         self._phase = "baseline"
         self._best: float | None = None
         self._briefed = bool(study.probes)
-        self._signal: int | None = None
+        self._signals = Signals()
         if setup.survey:
             self._set_domain()
 
     def run(self) -> None:
         """Returns once there is nothing more to launch. Raises with the study stored as it then stands."""
-        with self._catching_signals():
+        with self._signals.held():
             try:
                 self._save(state="running", error="")
                 self._fly()
@@ -78,28 +75,14 @@ class Loop:
                 raise
 
     def launches_left(self) -> int:
-        setup, probes = self.setup, self._study.probes
-        if setup.survey is None:
-            return self._ledger().launches_left(0)
-        request, method, full_method = setup.request, setup.survey.method, setup.survey.full_method
-        probe_s = history.probe_seconds(probes, request, method, full=False)
-        confirm_s = history.probe_seconds(probes, request, full_method, full=True) if full_method else probe_s
-        confirming = sum(probe.phase == "confirm" and probe.round == setup.round for probe in probes)
-        survey_s = history.baselines(probes, request, full=bool(full_method))[0].duration_s
-        longer_s = max(0, 2 - confirming) * max(0.0, survey_s - confirm_s)  # the first pair runs long
-        ledger = self._ledger()
-        all_confirming = ledger.launches_left(confirm_s, longer_s)
-        if confirming:
-            return all_confirming
-        costlier_s = _FULL_PROBES * max(0.0, confirm_s - probe_s)
-        return max(all_confirming, ledger.launches_left(probe_s, longer_s + costlier_s))
+        return self._ledger().forecast(self.setup)
 
     def _fly(self) -> None:
         asked: object = None
         while True:
             self._tick()
-            if self._signal:
-                raise Interrupted(f"Stopped by {signal.Signals(self._signal).name}.", self._signal)
+            if number := self._signals.number:
+                raise Interrupted(f"Stopped by {signal.Signals(number).name}.", number)
             self._slots = self._executor.slots()
             moment = (len(self._study.probes), len(self._flights), [slot.name for slot in self._slots])
             if moment != asked:  # the planner's answer changes only with these
@@ -115,7 +98,7 @@ class Loop:
     def _fill_slots(self) -> None:
         busy = {flight.slot.name for flight in self._flights.values()}
         for slot in self._slots:
-            if slot.name not in busy and not self._signal and (launch := self._next_launch(slot)):
+            if slot.name not in busy and not self._signals.number and (launch := self._next_launch(slot)):
                 self._launch(slot, launch)
 
     def _next_launch(self, slot: Slot) -> Launch | None:
@@ -184,7 +167,7 @@ class Loop:
                     self._executor.stop(flight.slot)
 
     def _land(self, flight: Flight) -> None:
-        if self._signal and flight.stop is None and flight.fault():  # the job got the same signal
+        if self._signals.number and flight.stop is None and flight.fault():  # the job got the same signal
             flight.stop = "interrupted"
         setup = self.setup
         if differences := self._bench.changed_stack(flight, setup):
@@ -223,7 +206,7 @@ class Loop:
 
     def _react(self, probe: Probe, flight: Flight) -> None:
         probes, request = self._study.probes, self.setup.request
-        if probe.outcome == "interrupted" and not self._signal and probe.reason != CUT_OFF:
+        if probe.outcome == "interrupted" and not self._signals.number and probe.reason != CUT_OFF:
             raise AutotuneError(f"Probe {probe.number} was lost: {probe.reason}. Run the same command again.")
         if flight.is_silent and flight.stop in ("budget", "timeout") and probe.outcome != "node_failed":
             raise self._failure(
@@ -358,22 +341,3 @@ class Loop:
         return Status(
             phase, done, total, total == ledger.budget.probes, len(self._flights), remaining_s, self._best
         )
-
-    @contextlib.contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        def remember(number: int, _: object) -> None:
-            self._signal = self._signal or number
-
-        caught = [number for number in _SIGNALS if number != signal.SIGHUP or not _ignored(number)]  # nohup
-        if threading.current_thread() is not threading.main_thread():
-            caught = []
-        before = {number: signal.signal(number, remember) for number in caught}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler or signal.SIG_DFL)
-
-
-def _ignored(number: int) -> bool:
-    return signal.getsignal(number) == signal.SIG_IGN
