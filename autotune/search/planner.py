@@ -119,17 +119,16 @@ def _search(
 ) -> Launch | Literal["wait"] | None:
     """The next step before the confirmation, or None when it is time for that."""
     total = budget.spent(probes) + left
+    working = len({probe.slot for probe in probes if probe.outcome == "running"})
+    newcomer = working > 0 and all(probe.slot != slot for probe in probes)
+    if newcomer and working >= budget.most_slots(total):  # before any model: such slots ask again and again
+        return "wait"
     beliefs = Beliefs(grid, history.read(grid, probes))
     spare = left - budget.reserve(beliefs, probes, total, goal.min_gain, round)
     if spare <= 0:
         return None
     if reason := budget.baseline_due(probes, slot, total, spare):
-        working = len({probe.slot for probe in probes if probe.outcome == "running"})
-        if (
-            working
-            and all(p.slot != slot for p in probes)
-            and working >= min(budget.most_slots(total), spare)
-        ):
+        if newcomer and working >= spare:
             return "wait"
         return Launch("baseline", {}, label=reason)
     racing = budget.race_launches(total)
