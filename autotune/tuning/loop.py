@@ -171,9 +171,9 @@ class Loop:
             flight.stop = "interrupted"
         setup = self.setup
         if differences := self._bench.changed_stack(flight, setup):
+            flight.readings.lost.append("its stack differs from the study's")
             if not self._set_aside(flight.slot, f"its stack differs: {'; '.join(differences)}"):
                 raise InputError(briefing.changed(self._study.folder, differences))
-            flight.readings.lost.append("its stack differs from the study's")
         if flight.method is None and not flight.fault():
             with self._failing(flight):
                 setup = replace(setup, survey=self._bench.survey(flight.readings, setup))
