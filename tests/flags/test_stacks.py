@@ -1,6 +1,7 @@
 import itertools
 import math
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -103,8 +104,11 @@ def test_no_allowed_configuration_breaks_a_constraint(tmp_path, torch, te, nodes
 
 
 @pytest.mark.parametrize(("stack", "job"), list(zip(H100S, itertools.cycle(JOBS))))
-def test_the_planner_launches_nothing_that_breaks_a_constraint(tmp_path, stack, job):
+@pytest.mark.parametrize("priors", [True, False])
+def test_the_planner_launches_nothing_that_breaks_a_constraint(tmp_path, stack, job, priors):
+    """On a small budget it keeps close to the priors, so it is also run without them, to reach most flags."""
     domain, rng, probes = on_h100s(tmp_path, *stack, job).domain, random.Random(0), []
+    domain = domain if priors else replace(domain, priors=())
     gains = {dimension.name: rng.choice([0.97, 1, 1, 1.02]) for dimension in domain.dimensions}
     for number in range(30):
         launch = next_launch(domain, Goal(0, 0.005), probes, slot="a", slots=1, left=40 - number, round=0)
@@ -114,7 +118,7 @@ def test_the_planner_launches_nothing_that_breaks_a_constraint(tmp_path, stack, 
         assert faults(settings, stack[0], job) == set()
         cost = math.prod(gains[name] for name in launch.flags) * rng.gauss(1, 0.003)
         probes.append(Probe(number, launch.phase, launch.flags, "ok", cost, "a", pair=launch.pair))
-    assert len({name for probe in probes for name in probe.flags}) > len(gains) / 2
+    assert len({name for probe in probes for name in probe.flags}) > (10 if priors else len(gains) / 2)
 
 
 def test_a_name_gives_nodes_and_a_torch_gives_its_libraries():
