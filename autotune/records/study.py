@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from autotune.records.config import Prior
 from autotune.records.preset import Objective
+from autotune.records.probe import REAL_COMMAND, Probe
 from autotune.records.stack import Stack
 
 State = Literal["running", "interrupted", "finished", "failed"]
@@ -50,6 +51,10 @@ class Request:
     share_nodes: bool = False
     cluster_wait_s: float = 600.0
     storage: str | None = None
+
+    def is_full(self, probe: Probe) -> bool:
+        """Whether a probe ran the real command, where others run the cheaper one of `probe_args`."""
+        return bool(self.probe_args) and (probe.phase == "confirm" or probe.label == REAL_COMMAND)
 
 
 @dataclass(frozen=True)

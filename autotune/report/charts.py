@@ -99,11 +99,11 @@ def progress(findings: Findings) -> Chart | None:
     for probe, cost in timed:
         if not probe.flags:
             for slot in (probe.slot, None):
-                baselines[slot, findings.is_real_variant(probe)].append(cost)
+                baselines[slot, findings.setup.request.is_full(probe)].append(cost)
     levels = {key: statistics.median(costs) for key, costs in baselines.items()}
     changes = []
     for probe, cost in timed:
-        real = findings.is_real_variant(probe)
+        real = findings.setup.request.is_full(probe)
         if level := levels.get((probe.slot, real)) or levels.get((None, real)):
             changes.append((probe, (cost / level - 1) * 100))
     if not changes:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from autotune.masking import mask_command
 from autotune.records.preset import Evidence, Preset, Ratio
-from autotune.records.probe import BLAMELESS, REAL_COMMAND, Probe
+from autotune.records.probe import BLAMELESS, Probe
 from autotune.records.study import Setup
 from autotune.records.units import assignment, counted, duration
 from autotune.report import words
@@ -141,14 +141,10 @@ class Findings:
         """Launches of the baseline and of the candidate: the confirmation's, where there is one."""
         if self.pairs:
             return [pair.baseline for pair in self.pairs], [pair.candidate for pair in self.pairs]
-        sound = [probe for probe in self.probes if probe.outcome == "ok" and not self.is_real_variant(probe)]
+        sound = [
+            probe for probe in self.probes if probe.outcome == "ok" and not self.setup.request.is_full(probe)
+        ]
         return [p for p in sound if not p.flags], [p for p in sound if p.flags and p.flags == self.candidate]
-
-    def is_real_variant(self, probe: Probe) -> bool:
-        """With --probe-args, these ran the real command and the rest a cheaper one."""
-        return bool(self.setup.request.probe_args) and (
-            probe.phase == "confirm" or probe.label == REAL_COMMAND
-        )
 
     def flags(self) -> list[FlagRow]:
         """The preset's flags, the most valuable first."""

@@ -58,7 +58,7 @@ def baseline_env(setup: Setup) -> Mapping[str, str]:
 def method_for(probe: Probe, setup: Setup) -> Method | None:
     if setup.survey is None:
         return None
-    return setup.survey.full_method if history.is_full(probe, setup.request) else setup.survey.method
+    return setup.survey.full_method if setup.request.is_full(probe) else setup.survey.method
 
 
 class Bench:
@@ -75,7 +75,7 @@ class Bench:
         self, probe: Probe, slot: Slot, folder: Path, setup: Setup, domain: Domain, probes: Sequence[Probe]
     ) -> tuple[Flight, ProbeSpec]:
         request, method = setup.request, method_for(probe, setup)
-        full = history.is_full(probe, request)
+        full = request.is_full(probe)
         settings = self.flags.settings(probe.flags, baseline_env(setup))
         peers = history.baselines(probes, request, full)
         longest = max((peer.duration_s for peer in peers), default=None)
@@ -170,7 +170,7 @@ class Bench:
             return setup
         held = flight.collection.charge(flight.readings.slowest_steps())[0] if flight.collection else []
         method = widened(method, probe, {*held, *(n + 1 for n in held)})
-        if history.is_full(probe, setup.request):
+        if setup.request.is_full(probe):
             return replace(setup, survey=replace(survey, full_method=method))
         return replace(setup, survey=replace(survey, method=method))
 
@@ -184,7 +184,7 @@ class Bench:
             probe = replace(probe, nodes=readings.nodes)
         if method := method_for(probe, setup):
             probe = measure(probe, readings, method, flight.steps or method.steps, flight.collection)
-        peers = history.baselines(probes, request, history.is_full(probe, request))
+        peers = history.baselines(probes, request, request.is_full(probe))
         if fault := flight.fault():
             return replace(probe, outcome=fault[0], reason=mask(fault[1]), step_time_s=None)
         if setup.survey and peers and (sign := guards.resumed_sign(probe, readings, setup.survey, peers[0])):
@@ -202,7 +202,7 @@ class Bench:
         if flight.stop == "lost":
             return replace(probe, outcome="pruned", cost=cost, reason="clearly slower than the baseline")
         # A survey runs a costlier command, or meets colder caches, than the probes that it would be held to.
-        unlike = flight.method is None and (history.is_full(probe, request) or _times_startup(setup))
+        unlike = flight.method is None and (request.is_full(probe) or _times_startup(setup))
         return replace(probe, outcome="ok", cost=None if unlike else cost)
 
     def _guard(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import median
 
 from autotune.records.config import Domain, Prior
-from autotune.records.probe import REAL_COMMAND, Probe
+from autotune.records.probe import Probe
 from autotune.records.study import Method, Request
 
 RECHECK = "does the baseline still run?"
@@ -13,13 +13,8 @@ SLOW_SLOT = 1.25
 _SUSPICIOUS_CRASHES = 4
 
 
-def is_full(probe: Probe, request: Request) -> bool:
-    """Whether a probe ran the real command, where others run a cheaper one."""
-    return bool(request.probe_args) and (probe.phase == "confirm" or probe.label == REAL_COMMAND)
-
-
 def baselines(probes: Sequence[Probe], request: Request, full: bool = False) -> list[Probe]:
-    return [p for p in probes if not p.flags and p.outcome == "ok" and is_full(p, request) == full]
+    return [p for p in probes if not p.flags and p.outcome == "ok" and request.is_full(p) == full]
 
 
 def on_slot(probes: Sequence[Probe], slot: str) -> Sequence[Probe]:
@@ -29,7 +24,7 @@ def on_slot(probes: Sequence[Probe], slot: str) -> Sequence[Probe]:
 
 def speedup(probe: Probe, probes: Sequence[Probe], request: Request) -> float | None:
     """Against the baselines of its slot. One launch against a few: a hint, not a result."""
-    peers = on_slot(baselines(probes, request, is_full(probe, request)), probe.slot)
+    peers = on_slot(baselines(probes, request, request.is_full(probe)), probe.slot)
     costs = [peer.cost for peer in peers if peer.cost]
     return median(costs) / probe.cost if costs and probe.cost else None
 
@@ -53,7 +48,7 @@ def needs_recheck(probes: Sequence[Probe]) -> bool:
 
 def probe_seconds(probes: Sequence[Probe], request: Request, method: Method, full: bool) -> float:
     """A cautious guess at the next probe's duration."""
-    good = [probe for probe in probes if probe.outcome == "ok" and is_full(probe, request) == full]
+    good = [probe for probe in probes if probe.outcome == "ok" and request.is_full(probe) == full]
     if not good:
         return 0.0
     survey, later = good[0], good[1:][-12:]

@@ -182,7 +182,7 @@ class Loop:
         self._store(probe)
         if flight.method is None and probe.outcome == "ok":
             self.setup, self.survey_readings = setup, flight.readings
-            self._set_domain(announce=not self.quiet and not history.is_full(probe, setup.request))
+            self._set_domain(announce=not self.quiet and not setup.request.is_full(probe))
             self._save()
         elif probe.unapplied:
             self._progress.warn(f"Not applied, so no longer searched: {probe.reason}.")
