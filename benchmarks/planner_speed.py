@@ -7,7 +7,7 @@ import numpy as np
 
 from autotune.records.config import Dimension, Domain
 from autotune.records.probe import Probe
-from autotune.search import process
+from autotune.search import chain
 from autotune.search.planner import Goal, next_launch
 
 TARGETS_S = {100: 0.2, 1000: 2.0}
@@ -28,7 +28,7 @@ def main() -> None:
     for count, target_s in TARGETS_S.items():
         seconds = []
         for seed in range(7):
-            process.draw.cache_clear()
+            chain.run.cache_clear()
             start = time.process_time()
             launch = next_launch(
                 domain, Goal(seed, 0.005), probes[:count], slot="local", slots=1, left=99, round=0

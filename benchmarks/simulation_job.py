@@ -102,6 +102,8 @@ class TrainingJob:
         for count in range(6, STEPS + 1, 6):
             window = steady(steps[:count])
             stop = early_stop(window, reference_s=reference, noise=noise, period=None)
+            if stop == "enough" and count < STEPS / 2:  # the guards on loss and memory need that many
+                continue
             if stop and probe.phase != "confirm":
                 break
         outcome = "pruned" if stop == "lost" and probe.phase != "confirm" else "ok"

@@ -3,57 +3,59 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtr
 
-from autotune.search import noise, process
+from autotune.search import chain, noise
+from autotune.search.covariance import Data
+from autotune.search.crashes import Crashes
 from autotune.search.grid import Floats, Grid, Rows
 from autotune.search.history import History
+from autotune.search.process import Process
 
 _MOST_FITTED = 120
 """Observations that a chain sees. Its time grows with the cube of this."""
 _MOST_KEPT = 300
-_MOST_CRASHES = 40
-_DRAWS = 8
-_FINAL_CHAINS = 4
-_MOST_WORK = 300_000
-_ZOOM = 0.4
-"""The scale is never finer than this share of the best gain, or the leaders' noise would fill it."""
+_DRAWS = 5
+_RESTART = 8
+"""A chain takes a step with each new observation. It starts afresh after this many, so resuming is quick."""
+_FINAL_CHAINS = 3
+_FINAL_DRAWS = 24
+_FINAL_STRIDE = 3
+"""Telling which flags are idle takes many draws. Predictions need only every third."""
+_USUAL_NOISE = 0.01
+_NOISE_REACH = 10.0
+_GAIN_REACH = 0.3
+"""From the best cost, the warp is nearly straight for so many deviations, or this share of the gain."""
+_DISTURBANCE = 0.4
+"""The log cost that a disturbance may well add to a launch."""
 _GAIN_CHARGE = 0.007
 """A flag earns its place with this share of the gain, though it never needs more than `_MOST_CHARGE`..."""
 _MOST_CHARGE = 0.005
 _NOISE_CHARGE = 0.035
 """...and with this share of the noise."""
-_IDLE_CHARGE = 5.0
+_IDLE_CHARGE = 4.0
 
 
 class Warp:
-    """Brings log costs to a unit scale, and squeezes the slow half: how badly a loser loses is of no use."""
+    """Brings log costs to a unit scale, finest among the leaders: how badly a loser loses is of no use."""
 
-    def __init__(self, costs: Floats) -> None:
-        self._knee = float(np.median(costs))
-        best = float(costs.min())
-        self._reach = max(self._knee - best, -_ZOOM * best, 0.1 * float(costs.std()), noise.FLOOR)
-        self._unit = max(float(self._squeeze(costs).std()), 0.1)
-
-    def _squeeze(self, costs: Floats) -> Floats:
-        scaled = (costs - self._knee) / self._reach
-        return np.where(scaled > 0, np.log1p(np.abs(scaled)), scaled)
+    def __init__(self, costs: Floats, scatter: noise.Noise) -> None:
+        self._best, median = float(costs.min()), float(np.median(costs))
+        deviation = (scatter + noise.Noise(_USUAL_NOISE**2, 1)).deviation or _USUAL_NOISE
+        self._reach = max(_NOISE_REACH * deviation, _GAIN_REACH * (max(median, 0) - self._best))
+        self._middle = self._reach + median - self._best
+        self._unit = 1.0
+        self._unit = max(float(self.apply(costs).std()), 0.1)
 
     def apply(self, costs: Floats) -> Floats:
-        return self._squeeze(costs) / self._unit
-
-    def noise_share(self, costs: Floats) -> Floats:
-        """Squeezing shrinks a launch's noise too, though not all that the model fails to explain."""
-        return 0.3 + 0.7 / (1 + np.maximum(costs - self._knee, 0) / self._reach) ** 2
+        lag = np.maximum(costs - self._best, 0)
+        return np.asarray(np.log((self._reach + lag) / self._middle) / self._unit)
 
     def undo(self, values: Floats) -> Floats:
-        scaled = values * self._unit
-        return self._knee + self._reach * np.where(scaled > 0, np.expm1(np.minimum(scaled, 10)), scaled)
+        return self._best - self._reach + self.slope(values) / self._unit
 
-    @property
-    def slope(self) -> float:
-        """Log cost per unit, among the fast configurations."""
-        return self._reach * self._unit
+    def slope(self, values: Floats) -> Floats:
+        """Log cost per unit."""
+        return np.asarray(self._unit * self._middle * np.exp(np.minimum(values * self._unit, 10)))
 
 
 class Beliefs:
@@ -62,71 +64,63 @@ class Beliefs:
     def __init__(self, grid: Grid, history: History, *, thorough: bool = False) -> None:
         self.grid, self.history, self._thorough = grid, history, thorough
 
+    @property
+    def evidence(self) -> float:
+        """Timed launches for each value that there is to try."""
+        return len(self.history.costs) / int((self.grid.sizes - 1).sum())
+
     @cached_property
     def warp(self) -> Warp:
-        return Warp(self.history.costs)
+        return Warp(self.history.costs, self.history.scatter)
 
     @cached_property
-    def cost(self) -> process.Process:
-        history = self.history
+    def cost(self) -> Process:
+        draws = self._draws[::_FINAL_STRIDE] if self._thorough else self._draws
+        return Process(
+            self.grid, self._data(len(self.history.costs), _MOST_KEPT), draws, self.history.pending
+        )
 
-        def data(count: int, most: int) -> process.Data:
-            costs = history.costs[:count]
-            kept = _thin(costs, most)
-            rows, slots, numbers = history.rows[kept], history.slots[kept], history.numbers[kept]
-            warp = Warp(costs)
-            values = warp.apply(costs[kept])
-            return process.Data(
-                self.grid.shape,
-                self.grid.promise,
-                rows,
-                values,
-                slots,
-                numbers,
-                warp.noise_share(costs[kept]),
-            )
-
-        count = len(history.costs)
+    @cached_property
+    def _draws(self) -> list[chain.Draw]:
+        count = len(self.history.costs)
         if self._thorough:
-            fits = [process.draw(data(count, _MOST_FITTED), _DRAWS, _FINAL_CHAINS)]
-        else:
-            # The chain before the latest is remembered, so it doubles the draws for nothing, but on a resume.
-            latest = _fitted(count)
-            both = latest > 1 and len(self.grid.sizes) * min(count, _MOST_FITTED) ** 2 < _MOST_WORK
-            fits = [
-                process.draw(data(seen, _MOST_FITTED), _DRAWS)
-                for seen in [latest, *[_fitted(latest - 1)] * both]
+            data = self._data(count, _MOST_FITTED)
+            return [
+                draw for seed in range(_FINAL_CHAINS) for draw in chain.run(data, _FINAL_DRAWS, seed=seed)
             ]
-        weights, scales = map(np.concatenate, zip(*fits, strict=True))
-        # Without this, the doubt around a crash would never shrink, and would draw the search back to it.
-        unmeasured = np.concatenate([history.pending, history.judged[history.failed][-_MOST_CRASHES:]])
-        return process.Process(self.grid, data(count, _MOST_KEPT), weights, scales, unmeasured)
+        stride = 1 if count < _MOST_FITTED else 4
+        start = max(count - count % (_RESTART * stride), min(count, 4))
+        draws = list(chain.run(self._data(start, _MOST_FITTED), _DRAWS))
+        for seen in range(start + stride, count + 1, stride):
+            draws += chain.run(self._data(seen, _MOST_FITTED), 1, draws[-1])
+        return draws[-_DRAWS:]
+
+    def _data(self, count: int, most: int) -> Data:
+        """At most so many of the first `count` observations, as they looked when there were no others."""
+        grid, history = self.grid, self.history
+        warp = Warp(history.costs[:count], history.scatter)
+        kept = _thin(history.costs[:count], most)
+        values = warp.apply(history.costs[kept])
+        slack = np.minimum((values - warp.apply(history.costs[kept] - _DISTURBANCE)) ** 2, 4) + 1e-3
+        rows, slots, numbers = history.rows[kept], history.slots[kept], history.numbers[kept]
+        return Data(grid.shape, grid.promise, grid.lean, rows, values, slots, numbers, slack)
 
     @cached_property
-    def _failure(self) -> process.Process | None:
-        history = self.history
-        if not history.failed.any():
+    def _idle(self) -> Floats:
+        """For each flag, the chance that it does nothing."""
+        return np.asarray(np.mean([draw.weights == 0 for draw in self._draws], axis=0))
+
+    @cached_property
+    def _crashes(self) -> Crashes | None:
+        judged, failed = self.history.judged, self.history.failed
+        if not failed.any():
             return None
-
-        def data(count: int, most: int) -> process.Data:
-            values = np.where(history.failed[:count], 1.0, -1.0)
-            kept = _thin(-values, most)
-            return process.Data(
-                self.grid.shape, np.ones(len(self.grid.sizes)), history.judged[kept], values[kept]
-            )
-
-        count = len(history.failed)
-        seen = max(_fitted(count), int(history.failed.argmax()) + 1)
-        weights, scales = process.draw(data(seen, _MOST_FITTED * 2 // 3), _DRAWS // 2)
-        return process.Process(self.grid, data(count, _MOST_KEPT), weights, scales, history.pending[:0])
+        matters = 1 - self._idle if len(self.history.costs) else np.ones(len(self.grid.sizes))
+        return Crashes(self.grid, judged[~failed], judged[failed], matters)
 
     def runs(self, rows: Rows) -> Floats:
         """The chance that each configuration does not fail."""
-        if self._failure is None:
-            return np.ones(len(rows))
-        mean, variance = self._failure.predict(rows)
-        chance: Floats = ndtr(-mean / np.sqrt(variance + self._failure.scales[:, 2:3])).mean(axis=0)
-        return chance
+        return self._crashes.runs(rows) if self._crashes else np.ones(len(rows))
 
     def excess(self, rows: Rows, reference: Rows) -> tuple[Floats, Floats]:
         """By how much each row's log cost exceeds the reference's: mean and deviation."""
@@ -144,19 +138,25 @@ class Beliefs:
         return float(costs[0] - costs[-1])
 
     @cached_property
+    def slope(self) -> float:
+        """Log cost per unit of the model, at the leader."""
+        leader = self.ranked[:1] if len(self.ranked) else self.grid.baseline[None]
+        return float(self.warp.slope(self.cost.mean(leader).mean(axis=0))[0])
+
+    @cached_property
     def scatter(self) -> float:
         """The deviation of log cost that the model cannot explain."""
-        return float(np.sqrt(self.cost.scales[:, 2].mean())) * self.warp.slope
+        return float(np.sqrt(self.cost.scales[:, 2].mean())) * self.slope
 
     @cached_property
     def _charges(self) -> Floats:
         """The log cost that each flag must save to earn its place. It is more for one that may do nothing."""
         most = max(_MOST_CHARGE, 0.3 * self.scatter)
         least = max(_NOISE_CHARGE * self.scatter, noise.FLOOR)
-        idle: Floats = (self.cost.weights == 0).mean(axis=0)
         # With little data, every flag looks as if it may do nothing, and that says little.
-        evidence = float(np.clip(len(self.history.costs) / (self.grid.sizes - 1).sum(), 0.6, 2.5))
-        return max(min(_GAIN_CHARGE * self.best_gain, most), least) * (1 + _IDLE_CHARGE * evidence * idle**3)
+        evidence = float(np.clip(self.evidence, 0.6, 2.5))
+        usual = max(min(_GAIN_CHARGE * self.best_gain, most), least)
+        return usual * (1 + _IDLE_CHARGE * evidence * self._idle**3)
 
     def charge(self, rows: Rows) -> Floats:
         """What each row's changed flags must save between them."""
@@ -179,12 +179,6 @@ class Beliefs:
         if not len(rows):
             return rows
         return rows[np.argsort(self.cost.mean(rows).mean(axis=0), kind="stable")]
-
-
-def _fitted(count: int) -> int:
-    """How many of the observations the chain sees. It is rerun less often as each new one adds less."""
-    stride = 1 if count < 12 else 2 if count < 40 else 5 if count < _MOST_FITTED else 20
-    return count - count % stride
 
 
 def _thin(values: Floats, most: int) -> Rows:

@@ -11,7 +11,7 @@ from autotune.search.beliefs import Beliefs
 _REFRESH_PROBES = 30
 _REFRESH_S = 3600
 _PROBES_A_SLOT = 4
-_RACE_SHARE = 0.06
+_RACE_SHARE = 0.05
 
 
 def spent(probes: Sequence[Probe]) -> int:
@@ -72,10 +72,12 @@ def baseline_due(probes: Sequence[Probe], slot: str, total: int, spare: int) -> 
     return "shows any drift" if (since >= _REFRESH_PROBES or aged) and spare >= 8 else None
 
 
-def hopeless(beliefs: Beliefs, hope: float, min_gain: float) -> bool:
+def hopeless(beliefs: Beliefs, hope: float, min_gain: float, *, racing: bool) -> bool:
     """Whether every value has had its chances, and so little is expected that the budget is better saved."""
     values = int((beliefs.grid.sizes - 1).sum())
     seen = len(beliefs.history.judged)
     if seen <= 15 + 2 * values:
         return False
-    return seen > 60 + 8 * values or hope < max(math.log1p(min_gain) / 10, beliefs.best_gain / 200)
+    if racing or seen > 60 + 8 * values:  # reopened, it would trickle on with all slots but one waiting
+        return True
+    return hope < max(math.log1p(min_gain) / 10, beliefs.best_gain / 200)

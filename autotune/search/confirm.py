@@ -25,6 +25,7 @@ MOST_PAIRS = 16
 _FINAL_TAIL = 0.021
 _EARLY_TAIL = 0.001
 _MOST_BROKEN = 2
+_LUCKLESS_SHARE = 0.4
 
 
 @dataclass
@@ -80,8 +81,11 @@ class Confirmation:
         stumbles = sum(bool(probe.flags) for probe in self._slow)
         self._stumbles = stumbles + sum(cost - min(group) > limit for group in searched for cost in group)
         # One slow launch is bad luck. More, and more than the baseline had, is the configuration.
-        allowance = 1 + (len(own) + sum(map(len, searched))) // 12 + len(self._slow) - stumbles
+        launches = len(own) + sum(map(len, searched))
+        allowance = 1 + launches // 12 + len(self._slow) - stumbles
         self.erratic = stumbles > 0 and self._stumbles > allowance
+        self.unlucky = self.erratic and self._stumbles <= min(allowance + 1, _LUCKLESS_SHARE * launches)
+        """Erratic by so little that chance does it to one sound candidate in a hundred."""
 
         sound = [pair for pair in self._whole if self._to_repeat(pair) is None]
         self.counted = sound if len(sound) >= LEAST_PAIRS else self._whole
@@ -152,7 +156,11 @@ class Confirmation:
         if count < least:
             return least
         decided = confirms(self.ratio(_EARLY_TAIL), min_gain) or refutes(self.ratio(), min_gain)
-        return count if decided or self.erratic else min(count + 2 - count % 2, MOST_PAIRS)
+        return (
+            count
+            if decided or (self.erratic and not self.unlucky)
+            else min(count + 2 - count % 2, MOST_PAIRS)
+        )
 
     def _slow_launches(self, levels: dict[str, float], limit: float) -> list[Probe]:
         """Those far behind the fastest of their side, unless their partner was too: that is drift."""

@@ -9,19 +9,21 @@ from scipy.special import ndtr
 from autotune.search.beliefs import Beliefs
 from autotune.search.grid import Floats, Grid, Rows
 
-_OPENING = 4
-"""Configurations to time before the model chooses. Priors count double."""
-_BUNDLE = 0.5
+_OPENING = 5
+"""Configurations to time before the model chooses. With priors, two will do."""
+_BUNDLE = 0.6
 """The share of the flags that an opening bundle changes."""
-_BOLDNESS = ((0.1, 0.3), (2.0, 3.0))
-"""By the share of the budget ahead: how much the model's doubt is widened. It knows less than it thinks."""
-_THRIFT = ((0.2, 0.4), (1.0, 0.0))
-"""By the share of the budget ahead: how much of each flag's charge is levied."""
-_CAUTION = 2.0
-"""The chance of running is raised to this power, since a crash teaches less than a timing."""
-_NOVELTY = 0.1
+_BOLDNESS = ((0.0, 0.5), (1.1, 2.2))
+"""By the probes ahead for each value to try: how much the model's overconfident doubt is widened."""
+_THRIFT = ((0.18, 0.36), (2.5, 0.0))
+"""By the share of the budget ahead: how many times over each flag's charge is levied."""
+_CAUTION = 0.4
+"""The chance of running is raised to this power. The best configurations often lie next to ones that fail."""
+_DOOMED = 0.08
+"""Below this chance nothing is hoped for, since the doubt about the cost of what never runs never shrinks."""
+_NOVELTY = 0.35
 _RECENT = 15
-_TRUST = 8.0
+_TRUST = 6.0
 """The number of probes over which the search widens from the priors' values to the rest."""
 _CLIMBS = 2
 _STARTS = 2
@@ -36,13 +38,13 @@ class Proposal:
     """The improvement in log cost that is expected of it."""
 
 
-def propose(beliefs: Beliefs, rng: np.random.Generator, ahead: float) -> Proposal | None:
-    """None if everything has been tried. `ahead` is the share of the budget that is left to explore."""
+def propose(beliefs: Beliefs, rng: np.random.Generator, left: float, total: float) -> Proposal | None:
+    """None if everything has been tried. Of a budget of `total` launches, `left` are still to explore."""
     grid, history = beliefs.grid, beliefs.history
-    opening = _OPENING // 2 if grid.advised.any() else _OPENING
+    opening = 2 if grid.advised.any() else _OPENING
     if np.count_nonzero(grid.changes(history.rows)) < opening or not len(beliefs.ranked):
         return _first_new(beliefs, _bundles(beliefs, rng)) or _anything_new(beliefs, rng)
-    hope = _hope(beliefs, rng, ahead)
+    hope = _hope(beliefs, rng, left, total)
     leaders = beliefs.ranked[:4]
     if grid.size <= _LISTED:
         rows = grid.everything()
@@ -64,29 +66,36 @@ def propose(beliefs: Beliefs, rng: np.random.Generator, ahead: float) -> Proposa
             rows = np.concatenate([rows, *around, merged])
             values = np.concatenate([values, *scores, hope(merged)])
     for index in _allowed_best(beliefs, rows, values, 1):
-        return Proposal(rows[index], float(values[index]) * beliefs.warp.slope)
+        return Proposal(rows[index], float(values[index]) * beliefs.slope)
     return _anything_new(beliefs, rng)
 
 
-def _hope(beliefs: Beliefs, rng: np.random.Generator, ahead: float) -> Callable[[Rows], Floats]:
-    """Expected improvement, weighed by the chance of running. Negative for what has been tried."""
-    grid, history = beliefs.grid, beliefs.history
-    boldness, thrift = float(np.interp(ahead, *_BOLDNESS)), float(np.interp(ahead, *_THRIFT))
+def _hope(beliefs: Beliefs, rng: np.random.Generator, left: float, total: float) -> Callable[[Rows], Floats]:
+    """Expected improvement on the leader, weighed by the chance of running. Negative for what was tried."""
+    grid, history, leader = beliefs.grid, beliefs.history, beliefs.ranked[0]
+    boldness = float(np.interp(left / (grid.sizes - 1).sum(), *_BOLDNESS))
     # Early on, flags that seem idle keep changing, which is how one that is not gets noticed. Later they are
-    # charged for, so that the leaders have shed them by the end.
-    levy = thrift / beliefs.warp.slope
-    leaning = (1 - thrift) * _novelty(beliefs, rng) + _advice(beliefs)
-    leaning -= np.repeat(leaning[beliefs.ranked[0] + grid.offsets], grid.sizes)  # the leader is the yardstick
+    # charged for, so that the leaders have shed them by the end. With no priors and fewer probes than values
+    # to try, that would shed flags that help too, so it comes later and more gently.
+    informed = 1.0 if grid.advised.any() else float(np.clip(beliefs.evidence**2, 0.4, 1))
+    thrift = informed * float(np.interp(left / total / informed, *_THRIFT))
+    levy = thrift / beliefs.slope
+    leaning = max(1 - thrift, 0) * _novelty(beliefs, rng) + _advice(beliefs)
+    leaning -= np.repeat(leaning[leader + grid.offsets], grid.sizes)
     rivals = np.concatenate([beliefs.ranked[:12], history.pending])
-    best = (beliefs.cost.mean(rivals) + levy * beliefs.charge(rivals)).min(axis=1, keepdims=True)
+    means = beliefs.cost.mean(rivals)
+    best = (means - means[:, :1] + levy * beliefs.charge(rivals)).min(axis=1, keepdims=True)
 
     def hope(rows: Rows) -> Floats:
-        mean, variance = beliefs.cost.predict(rows)
+        mean, variance = beliefs.cost.contrast(rows, leader)
         # Doubt that is small beside the noise is doubt that one more probe cannot clear up.
         spread = boldness * variance / np.sqrt(variance + beliefs.cost.scales[:, 2:3])
         z = (best - mean - levy * beliefs.charge(rows)) / spread
         gain = (spread * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))).mean(axis=0).clip(min=0)
-        value = gain * beliefs.runs(rows) ** _CAUTION * np.exp(leaning[rows + grid.offsets].sum(axis=1))
+        chance = beliefs.runs(rows)
+        value = (
+            gain * (chance > _DOOMED) * chance**_CAUTION * np.exp(leaning[rows + grid.offsets].sum(axis=1))
+        )
         return np.where([row.tobytes() in history.tried for row in rows], -1.0, value)
 
     return hope
@@ -101,11 +110,11 @@ def _novelty(beliefs: Beliefs, rng: np.random.Generator) -> Floats:
 
 
 def _advice(beliefs: Beliefs) -> Floats:
-    """For each value, a preference for what priors set and against other changes, which fades with data."""
+    """For each value, a reluctance to change to it if no prior does, which fades with data."""
     grid = beliefs.grid
     # A flag that promises much needs no prior to speak for it.
     unadvised = -1 / np.repeat(grid.promise.clip(min=1), grid.sizes) ** 2
-    advice: Floats = np.where(grid.advised > 0, 0.2, unadvised) * grid.advised.any()
+    advice: Floats = np.where(grid.advised > 0, 0, unadvised) * grid.advised.any()
     advice[grid.baseline + grid.offsets] = 0
     return advice * _TRUST / len(beliefs.history.judged)
 
@@ -134,12 +143,13 @@ def _allowed_best(beliefs: Beliefs, rows: Rows, values: Floats, count: int) -> R
 def _bundles(beliefs: Beliefs, rng: np.random.Generator) -> Rows:
     """Many flags changed at once, those first that are unlike what was tried. Failures shrink the bundles."""
     grid, history = beliefs.grid, beliefs.history
-    share = _BUNDLE * (len(history.costs) + 1) / (len(history.judged) + 1)
-    rows = grid.mutate(np.tile(grid.baseline, (40, 1)), (share * grid.promise).clip(max=0.7), rng)
+    share = _BUNDLE * np.sqrt((len(history.costs) + 1) / (len(history.judged) + 1))
+    rows = grid.mutate(np.tile(grid.baseline, (40, 1)), (share * grid.promise).clip(max=0.8), rng)
     known = np.concatenate([grid.baseline[None], history.judged, history.pending])[-60:]
     alike = ((rows[:, None] == known) * grid.promise).sum(axis=2) / grid.promise.sum()
     repeated = ((rows[:, None] == known) & (known != grid.baseline)).sum(axis=(1, 2))
-    order = np.argsort(repeated / (grid.changes(rows) + 0.1) + alike.max(axis=1), kind="stable")
+    risk = -_CAUTION * np.log(beliefs.runs(rows) + 1e-9)
+    order = np.argsort(repeated / (grid.changes(rows) + 0.1) + alike.max(axis=1) + risk, kind="stable")
     return grid.stack([repair(grid, rows[index], rng) for index in order[:3]])
 
 

@@ -11,10 +11,10 @@ from autotune.search.beliefs import Beliefs
 from autotune.search.grid import Floats, Mask, Rows
 from autotune.search.noise import SLOW
 
-_SAFE = 0.97
+_SAFE = 0.9
 """The chance of running that a configuration needs to go to the confirmation without having run."""
-_PROMISING = 0.7
-"""A winner's gain must be this many of the model's deviations, or it is not worth confirming."""
+_PROMISING = ((15, 50), (0.7, 1.5))
+"""By the launches that it is the best of: the model's deviations that make a gain worth confirming."""
 _HANDFUL = 12
 """A model of fewer launches doubts everything, so then a plain lead is worth confirming."""
 _DOUBTFUL = 0.5
@@ -22,7 +22,7 @@ _SURE = 2.0
 """A flag's worth in deviations: below the first it is doubtful, and above the second it surely helps."""
 _SLIGHT = 0.08
 """The share of the gain that may be given up to be rid of every flag that does not surely help."""
-_RISK = 0.5
+_RISK = 1.0
 """A configuration that has not run is taken to be this many deviations worse than the model expects."""
 
 
@@ -37,7 +37,8 @@ def winner(beliefs: Beliefs, min_gain: float) -> Rows | None:
         return None
     row = _core(beliefs, simplify(beliefs, leader, _SAFE, _RISK), _SAFE)
     gain, doubt = beliefs.excess(grid.baseline[None], row)
-    if gain[0] >= math.log1p(min_gain) / 2 and gain[0] > _PROMISING * doubt[0] and grid.changes(row):
+    promising = np.interp(len(history.costs), *_PROMISING) * doubt[0]
+    if gain[0] >= math.log1p(min_gain) / 2 and gain[0] > promising and grid.changes(row):
         return row
     lead = -history.costs_of(leader).min()
     if len(history.costs) < _HANDFUL and lead > max(math.log1p(min_gain), 2 * (history.noise or 0)):
@@ -84,7 +85,7 @@ def favourite(beliefs: Beliefs, rng: np.random.Generator) -> Rows:
         scores = np.where(_safe(beliefs, rows, 0.7), _score(beliefs, rows), np.inf)
         better = (rows[i] for i in np.argsort(scores) if scores[i] < scores[0])
         row = next((other for other in better if _open(beliefs, other)), row)
-    return _core(beliefs, simplify(beliefs, row, 0.6, _RISK / 2), 0.6)
+    return _core(beliefs, simplify(beliefs, row, 0.6, _RISK / 4), 0.6)
 
 
 def simplify(beliefs: Beliefs, start: Rows, safety: float, risk: float) -> Rows:

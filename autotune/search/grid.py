@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +11,14 @@ from numpy.typing import NDArray
 from autotune.records.config import Config, Dimension, Domain
 
 Rows = NDArray[np.intp]
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
 
-_OWN_SHARE = 0.2
-"""The part of an ordered value's effect that its neighbours say nothing about."""
-_ADVICE = 1.7
+_ADVICE = 2.2
 """A flag is this much likelier to matter for each of the first two priors that set it."""
+_ADVISED_LEAN = -0.4
+_UNADVISED_LEAN = 0.4
+"""The cost expected of a value if its flag matters, in deviations: for each prior that sets it, or none."""
 _MOST_MOVES = 12
 """Of a flag with more values, a step of the search tries a sample."""
 
@@ -44,6 +46,9 @@ class Grid:
         self.promise = np.array([max(d.promise, 1e-3) for d in self.dimensions]) * _ADVICE ** np.minimum(
             mentions, 2
         )
+        unadvised = _UNADVISED_LEAN / np.repeat(self.promise.clip(min=1), self.sizes) * self.advised.any()
+        self.lean = np.where(self.advised > 0, _ADVISED_LEAN * self.advised.clip(max=2), unadvised)
+        self.lean[self.baseline + self.offsets] = 0
         self.shape = tuple((len(d.values), d.ordered, _unranked(d)) for d in self.dimensions)
         self.size = math.prod(len(d.values) for d in self.dimensions)
 
@@ -107,16 +112,6 @@ class Grid:
         rows = np.tile(row, (len(columns), 1))
         rows[np.arange(len(columns)), columns] = self.baseline[columns]
         return columns, rows
-
-
-def distances(size: int, ordered: bool, unranked: int | None) -> Floats:
-    """Between the values of one flag, from 0 to 1."""
-    different = 1 - np.eye(size)
-    ranked = np.array([index for index in range(size) if index != unranked])
-    if ordered and len(ranked) > 2:
-        ranks = np.linspace(0, 1, len(ranked))
-        different[np.ix_(ranked, ranked)] *= _OWN_SHARE + (1 - _OWN_SHARE) * np.abs(ranks[:, None] - ranks)
-    return different
 
 
 def _unranked(dimension: Dimension) -> int | None:

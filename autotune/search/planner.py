@@ -132,13 +132,13 @@ def _search(
             return "wait"
         return Launch("baseline", {}, label=reason)
     racing = budget.race_launches(total)
+    raced = budget.spent([p for p in probes if p.phase in ("race", "simplify") and p.round == round])
     if spare > racing or len(beliefs.history.tried) < 3:
         if launch := _prior(beliefs, probes, total):
             return launch
-        proposal = FlagSampler(goal.seed).propose(beliefs, len(probes), spare / total)
-        if proposal and not budget.hopeless(beliefs, proposal.hope, goal.min_gain):
+        proposal = FlagSampler(goal.seed).propose(beliefs, len(probes), spare, total)
+        if proposal and not budget.hopeless(beliefs, proposal.hope, goal.min_gain, racing=raced > 0):
             return Launch("explore", grid.decode(proposal.row))
-    raced = budget.spent([p for p in probes if p.phase in ("race", "simplify") and p.round == round])
     if not len(beliefs.ranked) or (spare > racing and raced >= max(racing, _LEAST_RACE)):
         return None
     heat = finalist.next_heat(beliefs, np.random.default_rng([goal.seed % 2**64, len(probes)]))
@@ -193,6 +193,9 @@ def _conclude(beliefs: Beliefs | None, confirmation: Confirmation, min_gain: flo
     if confirm.confirms(speedup, min_gain):
         effects = _effects(beliefs, flags, speedup)
         return Conclusion("improved", flags, speedup, pairs, effects, f"{pairs} fresh pairs confirm it", None)
+    if confirmation.unlucky:
+        reason = "too many of the candidate's launches were slow, which may be bad luck or its own doing"
+        return Conclusion("unconfirmed", flags, speedup, pairs, (), reason, 4 * confirm.USUAL_PAIRS + 1)
     if rejection := _rejection(confirmation, min_gain, searched=beliefs is not None):
         return Conclusion("no_gain", {}, speedup, pairs, (), rejection, None)
     if speedup and speedup.interval:

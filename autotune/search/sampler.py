@@ -37,9 +37,11 @@ class FlagSampler(BaseSampler):
     def __init__(self, seed: int = 0) -> None:
         self._seed = seed % 2**64
 
-    def propose(self, beliefs: Beliefs, number: int, ahead: float = 1.0) -> explore.Proposal | None:
+    def propose(
+        self, beliefs: Beliefs, number: int, left: int = 100, total: int = 100
+    ) -> explore.Proposal | None:
         """The configuration for the trial of this number. A resumed study draws the same one."""
-        return explore.propose(beliefs, np.random.default_rng([self._seed, number]), ahead)
+        return explore.propose(beliefs, np.random.default_rng([self._seed, number]), left, total)
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         self._raise_for_several_objectives(study)

@@ -58,6 +58,18 @@ def test_an_erratic_candidate_does_not_win():
     assert (end.verdict, end.flags) == ("no_gain", {})
 
 
+def test_two_slow_launches_leave_a_gain_open_and_more_pairs_settle_it():
+    def cost(probe):
+        return gain(probe) * (1.3 if probe.flags and probe.pair in (1, 3) and not probe.label else 1)
+
+    end = verify(cost, 11, noise=0.004).conclusion
+    assert (end.verdict, end.flags) == ("unconfirmed", CANDIDATE)
+    assert "slow" in end.reason
+    end = verify(cost, 40, noise=0.004).conclusion
+    assert end.verdict == "improved"
+    assert end.speedup.estimate == pytest.approx(1.05, abs=0.01)
+
+
 @pytest.mark.parametrize("slots", [1, 4])
 @pytest.mark.parametrize("drift", [0, -0.01])
 def test_repeated_looks_drift_and_slow_launches_keep_false_gains_rare(drift, slots):

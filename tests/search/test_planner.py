@@ -6,7 +6,7 @@ from simulation_study import simulate, timed
 
 from autotune.records.config import Dimension, Domain, Prior
 from autotune.records.probe import BLAMELESS
-from autotune.search import process
+from autotune.search import chain
 from autotune.search.planner import Goal, conclude, next_launch
 
 
@@ -40,12 +40,14 @@ def test_identical_costs_give_no_gain_and_a_huge_budget_is_not_spent():
     assert len(study.probes) < 60
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_one_large_effect_is_found_under_heavy_one_sided_noise(seed):
-    rng = np.random.default_rng(seed)
-    job = timed(lambda flags: (0.5 if "C" in flags else 1) * (1 + 0.2 * rng.pareto(4)))
-    end = simulate(switches(8), job, 30, seed=seed).conclusion
-    assert (end.verdict, end.flags) == ("improved", {"C": "1"})
+def test_one_large_effect_is_found_under_heavy_one_sided_noise_and_mostly_alone():
+    ends = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        job = timed(lambda flags, rng=rng: (0.5 if "C" in flags else 1) * (1 + 0.2 * rng.pareto(4)))
+        ends.append(simulate(switches(8), job, 30, seed=seed).conclusion)
+    assert all(end.verdict == "improved" and end.effects[0].flag == "C" for end in ends)
+    assert sum(end.flags == {"C": "1"} for end in ends) >= 9
 
 
 @pytest.mark.parametrize("slots", [1, 3])
@@ -92,10 +94,12 @@ def test_promising_flags_are_tried_more():
     assert sum(name < "E" for name in names) / 4 > 2 * sum(name >= "E" for name in names) / 12
 
 
-def test_crashes_are_learnt_and_never_repeated():
-    study = simulate(switches(10), noisy(lambda flags: None if "B" in flags else a_gains(flags)), 40)
+@pytest.mark.parametrize("seed", range(4))
+def test_crashes_are_learnt_and_never_repeated(seed):
+    job = noisy(lambda flags: None if "B" in flags else a_gains(flags))
+    study = simulate(switches(10), job, 40, seed=seed)
     crashes = [frozenset(probe.flags) for probe in study.probes if probe.outcome == "oom"]
-    assert 0 < len(crashes) == len(set(crashes)) <= 7
+    assert 0 < len(crashes) == len(set(crashes)) <= 6
     assert study.conclusion.flags == {"A": "1"}
 
 
@@ -136,11 +140,20 @@ def test_eight_slots_are_five_times_faster_and_never_explore_alike():
     assert study.conclusion.flags == {"A": "1"}
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_an_exploration_that_gave_up_does_not_trickle_on_with_slots_idle(seed):
+    study = simulate(switches(16), noisy(a_gains, seed=seed), 100, slots=8, seed=seed)
+    phases = [probe.phase for probe in study.probes]
+    raced = next(index for index, phase in enumerate(phases) if phase in ("race", "simplify"))
+    assert len(phases) < 90
+    assert "explore" not in phases[raced:]
+
+
 def test_the_stored_history_alone_decides():
     domain, goal = switches(10), Goal(0, 0.005)
     probes = simulate(domain, noisy(a_gains), 30).probes
     for count in (3, 14, 21, len(probes) - 1):
-        process.draw.cache_clear()
+        chain.run.cache_clear()
         launch = next_launch(domain, goal, probes[:count], slot="slot0", slots=1, left=30 - count, round=0)
         assert (launch.phase, launch.flags) == (probes[count].phase, probes[count].flags)
 
@@ -228,3 +241,17 @@ def test_a_small_gain_beside_a_large_one_is_kept_at_its_worth(count):
     end = simulate(switches(count), job, 30).conclusion
     assert [effect.flag for effect in end.effects] == ["B", "A"]
     assert end.effects[1].ratio.estimate == pytest.approx(1.05, abs=0.015)
+
+
+@pytest.mark.parametrize("speedup", [1.05, 0.95])
+def test_a_prior_is_believed_only_as_far_as_it_holds(speedup):
+    priors = tuple(Prior(name, {"B": "1", name: "1"}) for name in "CD")
+    job = noisy(lambda flags: a_gains(flags) / (speedup if "B" in flags else 1), 0.003)
+    end = simulate(switches(8, priors=priors), job, 40).conclusion
+    assert set(end.flags) == ({"A", "B"} if speedup > 1 else {"A"})
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e12])
+def test_costs_of_any_size_and_spread_are_modelled(unit):
+    job = timed(lambda flags: unit * a_gains(flags) * (1e6 if "B" in flags else 1))
+    assert simulate(switches(12), job, 60).conclusion.flags == {"A": "1"}

@@ -1,0 +1,91 @@
+"""The chance that a configuration runs, from the rules that could explain the failures so far.
+
+A rule forbids one setting, or two together, where a setting is a value or one end of an ordered flag's range.
+A launch that ran disproves every rule that it breaks. A failure shares its blame among the rules that are
+left, by belief propagation, so a rule that explains several failures clears the others.
+"""
+
+import numpy as np
+
+from autotune.search.grid import Floats, Grid, Mask, Rows
+
+_ALONE = 0.04
+_TOGETHER = 0.004
+"""The prior odds of a rule on one setting, and on two."""
+_INNER = 0.3
+"""An ordered flag fails from some value on, and seldom at one value between two that run."""
+_IDLE = 0.2
+"""A flag that does nothing to the cost is this much less likely to be in a rule."""
+_UNEXPLAINED = 0.03
+"""The share of failures that no rule causes."""
+_CONVICTION = 0.25
+"""How many rules' worth of evidence it takes to think one flag more troublesome than another."""
+_MOST_CUTS = 10
+_MOST_FAILURES = 60
+
+
+class Crashes:
+    def __init__(self, grid: Grid, ran: Rows, failed: Rows, matters: Floats) -> None:
+        """`matters` is, for each flag, the chance that it changes the cost."""
+        unexplained = _UNEXPLAINED * len(failed) / (len(failed) + len(ran))
+        failed = failed[-_MOST_FAILURES:]
+        self._offsets = grid.offsets
+        self._flags, self._holds, weights = _settings(grid, failed)
+        weights *= (_IDLE + (1 - _IDLE) * matters)[self._flags]
+        prior = np.tril(_TOGETHER * np.outer(weights, weights) * (self._flags[:, None] != self._flags))
+        np.fill_diagonal(prior, _ALONE * weights)
+
+        good, bad = self._met(ran), self._met(failed)
+        alive = (good.T @ good == 0) & (prior > 0)
+        suspects = [np.flatnonzero(np.outer(met, met) & alive) for met in bad > 0]
+        odds = _blame(prior * alive, suspects, unexplained)
+
+        # A flag that has been blamed is likely to be in more rules, and one that was cleared is not.
+        tested = ~alive | (bad.T @ bad > 0)
+        found, expected = (
+            np.bincount(self._flags, rules.sum(0) + rules.sum(1) - rules.diagonal())
+            for rules in (odds / (1 + odds) * tested, prior * tested)
+        )
+        trouble = ((_CONVICTION + found) / (_CONVICTION + expected))[self._flags]
+        scale = np.outer(trouble, trouble)
+        np.fill_diagonal(scale, trouble)
+        self._hazards = np.log1p(_blame(prior * scale * alive, suspects, unexplained)).astype(np.float32)
+
+    def runs(self, rows: Rows) -> Floats:
+        met = self._met(rows)
+        return np.asarray(np.exp(-((met @ self._hazards) * met).sum(axis=1, dtype=float)))
+
+    def _met(self, rows: Rows) -> Floats:
+        """For each row, 1 for each setting that it has."""
+        values = (rows + self._offsets)[:, self._flags]
+        met: Floats = self._holds[np.arange(len(self._flags)), values].astype(np.float32)
+        return met
+
+
+def _settings(grid: Grid, failed: Rows) -> tuple[Rows, Mask, Floats]:
+    """Those that some failure had: the flag of each, the values that meet it, and its prior weight."""
+    found: list[tuple[int, list[int], float]] = []
+    for flag, (size, ordered, unranked) in enumerate(grid.shape):
+        seen = set(failed[:, flag].tolist())
+        ranked = [value for value in range(size) if value != unranked] if ordered else []
+        inner = set(ranked[1:-1])
+        found += [(flag, [value], _INNER if value in inner else 1.0) for value in sorted(seen)]
+        for cut in range(1, len(ranked) - 1, 1 + len(inner) // (_MOST_CUTS + 1)):
+            found += [(flag, end, 1.0) for end in (ranked[: cut + 1], ranked[cut:]) if seen.intersection(end)]
+    holds = np.zeros((len(found), grid.sizes.sum()), dtype=bool)
+    for index, (flag, values, _) in enumerate(found):
+        holds[index, grid.offsets[flag] + values] = True
+    return np.array([flag for flag, _, _ in found]), holds, np.array([weight for _, _, weight in found])
+
+
+def _blame(prior: Floats, suspects: list[Rows], unexplained: float) -> Floats:
+    """The odds of each rule, given that each failure broke one of its `suspects` (as flat indices)."""
+    odds = prior.ravel().copy()
+    messages = [np.ones(len(rules)) for rules in suspects]
+    for _ in range(2):
+        for index, rules in enumerate(suspects):
+            otherwise = odds[rules] / messages[index]
+            none = (1 - unexplained) * np.exp(-np.log1p(otherwise).sum())
+            messages[index] = 1 / np.maximum(1 - none * (1 + otherwise), 1e-4)
+            odds[rules] = otherwise * messages[index]
+    return odds.reshape(prior.shape)
