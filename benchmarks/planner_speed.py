@@ -1,5 +1,6 @@
 """Seconds to choose the next probe among 60 flags, with nothing remembered from earlier choices."""
 
+import itertools
 import statistics
 import time
 
@@ -25,18 +26,18 @@ def main() -> None:
         cost = None if row[0] and row[1] else float(np.exp(-0.01 * row[2:8].sum() + rng.normal(0, 0.01)))
         flags = {f"F{i}": str(value) for i, value in enumerate(row) if value}
         probes.append(Probe(len(probes), "explore", flags, "ok" if cost else "oom", cost))
-    for count, target_s in TARGETS_S.items():
+    for (count, target_s), left in itertools.product(TARGETS_S.items(), (99, 8)):
         seconds = []
-        for seed in range(7):
+        for seen in range(count - 7, count + 1):  # the chain's work depends on when it last started afresh
             chain.run.cache_clear()
             start = time.process_time()
             launch = next_launch(
-                domain, Goal(seed, 0.005), probes[:count], slot="local", slots=1, left=99, round=0
+                domain, Goal(0, 0.005), probes[:seen], slot="local", slots=1, left=left, round=0
             )
             seconds.append(time.process_time() - start)
         print(
             f"{count} probes: median {statistics.median(seconds):.3f} s, worst {max(seconds):.3f} s "
-            f"of CPU time to choose an {launch.phase} probe (target {target_s} s)"
+            f"of CPU time to choose the next {launch.phase} probe (target {target_s} s)"
         )
 
 

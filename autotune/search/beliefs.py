@@ -18,7 +18,9 @@ _DRAWS = 5
 _RESTART = 8
 """A chain takes a step with each new observation. It starts afresh after this many, so resuming is quick."""
 _FINAL_CHAINS = 3
-_FINAL_DRAWS = 24
+_FINAL_DRAWS = (9, 24)
+_FINAL_WORK = 56_000
+"""Draws times flags times observations, in each chain."""
 _FINAL_STRIDE = 3
 """Telling which flags are idle takes many draws. Predictions need only every third."""
 _USUAL_NOISE = 0.01
@@ -32,7 +34,9 @@ _GAIN_CHARGE = 0.007
 _MOST_CHARGE = 0.005
 _NOISE_CHARGE = 0.035
 """...and with this share of the noise."""
-_IDLE_CHARGE = 4.0
+_SURE_CHARGE = 0.4
+_IDLE_CHARGE = 4.4
+"""How many times over that is asked of a flag that surely matters, and of one that surely does not."""
 
 
 class Warp:
@@ -85,9 +89,8 @@ class Beliefs:
         count = len(self.history.costs)
         if self._thorough:
             data = self._data(count, _MOST_FITTED)
-            return [
-                draw for seed in range(_FINAL_CHAINS) for draw in chain.run(data, _FINAL_DRAWS, seed=seed)
-            ]
+            each = int(np.clip(_FINAL_WORK // data.rows.size, *_FINAL_DRAWS))
+            return [draw for seed in range(_FINAL_CHAINS) for draw in chain.run(data, each, seed=seed)]
         stride = 1 if count < _MOST_FITTED else 4
         start = max(count - count % (_RESTART * stride), min(count, 4))
         draws = list(chain.run(self._data(start, _MOST_FITTED), _DRAWS))
@@ -156,7 +159,7 @@ class Beliefs:
         # With little data, every flag looks as if it may do nothing, and that says little.
         evidence = float(np.clip(self.evidence, 0.6, 2.5))
         usual = max(min(_GAIN_CHARGE * self.best_gain, most), least)
-        return usual * (1 + _IDLE_CHARGE * evidence * self._idle**3)
+        return usual * (_SURE_CHARGE + _IDLE_CHARGE * evidence * self._idle**3)
 
     def charge(self, rows: Rows) -> Floats:
         """What each row's changed flags must save between them."""

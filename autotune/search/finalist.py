@@ -13,14 +13,14 @@ from autotune.search.noise import SLOW
 
 _SAFE = 0.9
 """The chance of running that a configuration needs to go to the confirmation without having run."""
-_PROMISING = ((15, 50), (0.7, 1.5))
+_PROMISING = ((15, 50), (0.7, 1.2))
 """By the launches that it is the best of: the model's deviations that make a gain worth confirming."""
 _HANDFUL = 12
 """A model of fewer launches doubts everything, so then a plain lead is worth confirming."""
 _DOUBTFUL = 0.5
 _SURE = 2.0
 """A flag's worth in deviations: below the first it is doubtful, and above the second it surely helps."""
-_SLIGHT = 0.08
+_SLIGHT = 0.04
 """The share of the gain that may be given up to be rid of every flag that does not surely help."""
 _RISK = 1.0
 """A configuration that has not run is taken to be this many deviations worse than the model expects."""
