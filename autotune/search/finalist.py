@@ -20,8 +20,8 @@ _HANDFUL = 12
 _DOUBTFUL = 0.5
 _SURE = 2.0
 """A flag's worth in deviations: below the first it is doubtful, and above the second it surely helps."""
-_SLIGHT = 0.04
-"""The share of the gain that may be given up to be rid of every flag that does not surely help."""
+_SLIGHT = ((0, 8), (0, 0.08))
+"""By the gain in deviations of noise: the share of it that may go with the flags that do not surely help."""
 _RISK = 1.0
 """A configuration that has not run is taken to be this many deviations worse than the model expects."""
 
@@ -115,7 +115,8 @@ def _core(beliefs: Beliefs, start: Rows, safety: float) -> Rows:
             break
         row = smaller
     loss, _ = beliefs.excess(row[None], start)
-    slight = loss[0] < min(_SLIGHT * beliefs.best_gain, beliefs.scatter)
+    share = np.interp(beliefs.best_gain / beliefs.scatter, *_SLIGHT)
+    slight = loss[0] < min(share * beliefs.best_gain, beliefs.scatter)
     return row if slight and _safe(beliefs, row[None], safety)[0] else start
 
 
