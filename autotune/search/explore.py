@@ -13,6 +13,8 @@ _OPENING = 5
 """Configurations to time before the model chooses. With priors, two will do."""
 _BUNDLE = 0.6
 """The share of the flags that an opening bundle changes."""
+_BLIND_BUNDLE = 0.2
+"""The same while priors are still running. Many slots open at once, and most unadvised changes do harm."""
 _BOLDNESS = ((0.0, 0.5), (1.1, 2.2))
 """By the probes ahead for each value to try: how much the model's overconfident doubt is widened."""
 _THRIFT = ((0.18, 0.36), (2.5, 0.0))
@@ -143,7 +145,8 @@ def _allowed_best(beliefs: Beliefs, rows: Rows, values: Floats, count: int) -> R
 def _bundles(beliefs: Beliefs, rng: np.random.Generator) -> Rows:
     """Many flags changed at once, those first that are unlike what was tried. Failures shrink the bundles."""
     grid, history = beliefs.grid, beliefs.history
-    share = _BUNDLE * np.sqrt((len(history.costs) + 1) / (len(history.judged) + 1))
+    share = _BLIND_BUNDLE if grid.advised.any() and len(history.pending) else _BUNDLE
+    share *= np.sqrt((len(history.costs) + 1) / (len(history.judged) + 1))
     rows = grid.mutate(np.tile(grid.baseline, (40, 1)), (share * grid.promise).clip(max=0.8), rng)
     known = np.concatenate([grid.baseline[None], history.judged, history.pending])[-60:]
     alike = ((rows[:, None] == known) * grid.promise).sum(axis=2) / grid.promise.sum()

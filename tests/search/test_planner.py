@@ -262,3 +262,9 @@ def test_a_prior_is_believed_only_as_far_as_it_holds(speedup):
 def test_costs_of_any_size_and_spread_are_modelled(unit):
     job = timed(lambda flags: unit * a_gains(flags) * (1e6 if "B" in flags else 1))
     assert simulate(switches(12), job, 60).conclusion.flags == {"A": "1"}
+
+
+def test_many_slots_that_open_beside_priors_change_few_flags_each():
+    domain = switches(16, priors=(Prior("expert", {"A": "1"}),))
+    opening = explored(simulate(domain, noisy(a_gains), 60, slots=12))[1:11]
+    assert 1 < np.mean([len(flags) for flags in opening]) < 6
