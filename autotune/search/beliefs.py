@@ -71,7 +71,7 @@ class Beliefs:
     @property
     def evidence(self) -> float:
         """Timed launches for each value that there is to try."""
-        return len(self.history.costs) / int((self.grid.sizes - 1).sum())
+        return len(self.history.costs) / self.grid.alternatives
 
     @cached_property
     def warp(self) -> Warp:
@@ -106,7 +106,8 @@ class Beliefs:
         values = warp.apply(history.costs[kept])
         slack = np.minimum((values - warp.apply(history.costs[kept] - _DISTURBANCE)) ** 2, 4) + 1e-3
         rows, slots, numbers = history.rows[kept], history.slots[kept], history.numbers[kept]
-        return Data(grid.shape, grid.promise, grid.lean, rows, values, slots, numbers, slack)
+        leans = grid.lean[rows + grid.offsets]
+        return Data(grid.shape, grid.promise, leans, rows, values, slots, numbers, slack)
 
     @cached_property
     def _idle(self) -> Floats:

@@ -74,7 +74,7 @@ def baseline_due(probes: Sequence[Probe], slot: str, total: int, spare: int) -> 
 
 def hopeless(beliefs: Beliefs, hope: float, min_gain: float, *, racing: bool) -> bool:
     """Whether every value has had its chances, and so little is expected that the budget is better saved."""
-    values = int((beliefs.grid.sizes - 1).sum())
+    values = beliefs.grid.alternatives
     seen = len(beliefs.history.judged)
     if seen <= 15 + 2 * values:
         return False

@@ -53,7 +53,7 @@ def _sweep(
     data, weights, scales = covariance.data, start.weights.copy(), start.scales
     flags = len(weights)
     distance, total = covariance.distance(weights), float(weights.sum())
-    values = data.values - covariance.leans @ np.sqrt(weights)
+    values = data.values - data.leans @ np.sqrt(weights)
     lower = covariance.factor(distance, total, scales, covariance.nuisance(scales, slow))
     slow = covariance.slow_launches(lower, values, slow, rng)
     nuisance = covariance.nuisance(scales, slow)
@@ -83,7 +83,7 @@ def _sweep(
         else:
             new, prior = (0.0, -odds) if coins[flag] < 0.5 else (fresh[flag], 0.0)
         moved = distance + (new - old) * covariance.by_flag[flag]
-        shifted = values - (math.sqrt(new) - math.sqrt(old)) * covariance.leans[:, flag]
+        shifted = values - (math.sqrt(new) - math.sqrt(old)) * data.leans[:, flag]
         proposed = covariance.likelihood(shifted, moved, total + new - old, scales, nuisance)
         if proposed - current + prior > -thresholds[flag]:
             weights[flag], distance, values, total, current = new, moved, shifted, total + new - old, proposed

@@ -30,8 +30,8 @@ class Data:
 
     shape: Shape
     promise: Floats
-    lean: Floats
-    """For each value of each flag, the effect expected of it if its flag has unit weight."""
+    leans: Floats
+    """For each row and flag, the effect expected of its value if the flag has unit weight."""
     rows: Rows
     values: Floats
     slots: Rows
@@ -41,7 +41,7 @@ class Data:
 
     @cached_property
     def _key(self) -> tuple[object, ...]:
-        arrays = (self.promise, self.lean, self.rows, self.values, self.slots, self.numbers, self.slack)
+        arrays = (self.promise, self.leans, self.rows, self.values, self.slots, self.numbers, self.slack)
         return (self.shape, *(array.tobytes() for array in arrays))
 
     def __hash__(self) -> int:
@@ -57,8 +57,6 @@ class Covariance:
     def __init__(self, data: Data) -> None:
         self.data = data
         self.count = len(data.values)
-        sizes = np.array([size for size, _, _ in data.shape])
-        self.leans = data.lean[data.rows + sizes.cumsum() - sizes]
         # The error in a slot's baseline is shared by every cost that was taken relative to it.
         self._noise = np.eye(self.count, dtype=np.float32) + (data.slots[:, None] == data.slots)
         self._drift = np.exp(-np.abs(data.numbers[:, None] - data.numbers) / _DRIFT_PROBES, dtype=np.float32)

@@ -75,7 +75,7 @@ def propose(beliefs: Beliefs, rng: np.random.Generator, left: float, total: floa
 def _hope(beliefs: Beliefs, rng: np.random.Generator, left: float, total: float) -> Callable[[Rows], Floats]:
     """Expected improvement on the leader, weighed by the chance of running. Negative for what was tried."""
     grid, history, leader = beliefs.grid, beliefs.history, beliefs.ranked[0]
-    boldness = float(np.interp(left / (grid.sizes - 1).sum(), *_BOLDNESS))
+    boldness = float(np.interp(left / grid.alternatives, *_BOLDNESS))
     # Early on, flags that seem idle keep changing, which is how one that is not gets noticed. Later they are
     # charged for, so that the leaders have shed them by the end. With no priors and fewer probes than values
     # to try, that would shed flags that help too, so it comes later and more gently.

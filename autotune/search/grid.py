@@ -34,6 +34,8 @@ class Grid:
         self.sizes = np.array([len(d.values) for d in self.dimensions], dtype=np.intp)
         self.offsets = self.sizes.cumsum() - self.sizes
         """Where each flag's values begin in a list of all flags' values."""
+        self.alternatives = int((self.sizes - 1).sum())
+        """How many values there are to try, besides the baseline's."""
         self.baseline = np.array([d.values.index(d.baseline) for d in self.dimensions], dtype=np.intp)
         self.advised = np.zeros(self.sizes.sum())
         """For each value, the number of priors that change its flag to it."""

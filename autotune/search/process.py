@@ -15,14 +15,14 @@ class Process:
 
     def __init__(self, grid: Grid, data: Data, draws: Sequence[Draw], pending: Rows) -> None:
         """The `pending` rows have no value yet, but settle the doubt around them as if they had."""
-        self.weights = np.array([draw.weights for draw in draws], dtype=np.float32)
+        weights = np.array([draw.weights for draw in draws], dtype=np.float32)
         self.scales = np.array([draw.scales for draw in draws], dtype=np.float32)
         self._tables = distances(grid.shape)
         self._offsets = grid.offsets
-        self._total = self.weights.sum(axis=1)[:, None, None]
+        self._total = weights.sum(axis=1)[:, None, None]
         self._joint, self._additive = self.scales[:, 0, None, None], self.scales[:, 1, None, None]
-        self._by_value = np.repeat(self.weights, grid.sizes, axis=1)[:, :, None]
-        self._lean = np.sqrt(self._by_value) * data.lean[:, None].astype(np.float32)
+        self._by_value = np.repeat(weights, grid.sizes, axis=1)[:, :, None]
+        self._lean = np.sqrt(self._by_value) * grid.lean[:, None].astype(np.float32)
         rows = np.concatenate([data.rows, pending])
         self._to_rows = self._distances_to(rows)
 
