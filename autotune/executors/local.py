@@ -4,10 +4,10 @@ import contextlib
 import os
 import queue
 import socket
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from autotune.errors import InputError
+from autotune.errors import AutotuneError, InputError
 from autotune.probe.link import SupervisorLink
 from autotune.probe.machine import this_machine, visible_gpus
 from autotune.probe.srun import is_srun
@@ -18,7 +18,12 @@ from autotune.records.study import Request
 
 def local_stack(request: Request) -> Stack:
     """This machine, cut down to the GPUs asked for. Under `srun` the job's nodes are other machines."""
-    stack = this_machine()
+    try:
+        stack = this_machine(with_gpus=request.gpus_per_node != 0)
+    except AutotuneError:
+        if not is_srun(request.command):
+            raise
+        stack = Stack()  # login nodes often have nvidia-smi and no driver
     wanted, present = request.gpus_per_node, stack.gpus_per_node or 0
     if is_srun(request.command):
         nodes = request.nodes if request.nodes > 1 else int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
@@ -33,9 +38,23 @@ def local_stack(request: Request) -> Stack:
         return stack
     if wanted > present:
         raise InputError(f"--gpus-per-node is {wanted}, but this machine shows {present} GPUs.")
-    if not wanted:
-        return replace(stack, device="cpu", gpus_per_node=0, gpu=None, gpu_memory_gib=None, capability=None)
     return replace(stack, gpus_per_node=wanted)
+
+
+def _first_gpus(count: int, env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that leave a process only the first `count` of its GPUs.
+
+    They never bring in UUIDs, since DeepSpeed's launcher reads each entry as a number.
+    """
+    if not count:
+        return {"CUDA_VISIBLE_DEVICES": ""}
+    gpus = visible_gpus(env)
+    if count >= len(gpus):
+        return {}
+    if inherited := env.get("CUDA_VISIBLE_DEVICES"):
+        return {"CUDA_VISIBLE_DEVICES": ",".join(inherited.split(",")[:count])}
+    indices = ",".join(gpu.index for gpu in gpus[:count])
+    return {"CUDA_VISIBLE_DEVICES": indices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # nvidia-smi's order
 
 
 class LocalExecutor:
@@ -43,8 +62,7 @@ class LocalExecutor:
         self._stack = local_stack(request)
         self._env = dict(os.environ)
         if request.gpus_per_node is not None and not is_srun(request.command):
-            chosen = visible_gpus(self._env)[: request.gpus_per_node]
-            self._env["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in chosen)
+            self._env |= _first_gpus(request.gpus_per_node, self._env)
         gpus = (self._stack.nodes or 1) * (self._stack.gpus_per_node or 0)
         host = socket.gethostname()
         nodes = os.environ.get("SLURM_JOB_NODELIST", host) if is_srun(request.command) else host
