@@ -12,7 +12,7 @@ from autotune.flags.conditions import STACK_FIELDS, VERSIONS, number, release
 from autotune.flags.entries import Entry
 from autotune.flags.values import NO, YES
 from autotune.flags.yaml_text import error_at, load_yaml
-from autotune.records.stack import FACTS, Stack
+from autotune.records.stack import FACTS, FRAMEWORKS, Stack
 
 _GPUS = {
     "a100": ("8.0", 79.2),
@@ -36,7 +36,7 @@ _BUNDLED = {
 _COUNTS = ("nodes", "gpus_per_node", "ranks", "cpus", "tp", "cp", "pp", "ep")
 _CHOICES = {
     "device": ("cpu", "cuda"),
-    "framework": tuple(re.split(", | or ", FACTS["framework"])),
+    "framework": FRAMEWORKS,
     "backend": ("nccl", "gloo", "none"),
     "fp8": ("none", "delayed", "current", "blockwise", "mxfp8"),
     "network": ("ib", "socket", "efa"),

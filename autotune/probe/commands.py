@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 SHELL_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
@@ -18,6 +18,7 @@ _TOKEN = re.compile(
 )
 _TRACKERS = {"wandb", "mlflow", "tensorboard", "comet_ml", "clearml", "neptune", "swanlab", "trackio"}
 _TRACKERS |= {"azure_ml", "codecarbon", "dagshub", "dvclive", "flyte"}
+_BOOLEANS = {"": "true", "true": "true", "1": "true", "false": "false", "0": "false"}
 _CONSTANT = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\$`])*"|\\.|[^'"\\$`])*""", re.DOTALL)
 _LOOKS_LIKE_OPTION = re.compile(r"--|-[A-Za-z]|\{args\}$")
 
@@ -72,6 +73,17 @@ class Call:
             return None
         start, end = places[-1]
         return self.words[start + 1] if end - start > 1 else self.words[start].partition("=")[2]
+
+    def sizes(self, options: Mapping[str, str]) -> dict[str, str]:
+        """Returns, for each key whose option is given a whole number, that number."""
+        return {key: str(int(n)) for key, name in options.items() if (n := self.get(name) or "").isdecimal()}
+
+    def switches(self, options: Mapping[str, str]) -> dict[str, str]:
+        """Returns "true" or "false" for each key whose option is given."""
+        values = {
+            key: value.lower() for key, name in options.items() if (value := self.get(name)) is not None
+        }
+        return {key: _BOOLEANS[value] for key, value in values.items() if value in _BOOLEANS}
 
     def remove(self, name: str) -> bool:
         """Takes out an option and its value."""

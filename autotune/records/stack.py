@@ -28,9 +28,12 @@ class Stack:
     """What is known of the job, by the names of `FACTS`. A missing name is not known."""
 
 
+FRAMEWORKS = (
+    *("megatron", "megatron-bridge", "nemo", "torchtitan", "hf-trainer", "deepspeed", "litgpt", "lightning"),
+    *("nccl-tests", "builtin", "none"),
+)
 FACTS = {
-    "framework": "megatron, megatron-bridge, nemo, torchtitan, hf-trainer, deepspeed, litgpt, lightning, "
-    "nccl-tests, builtin or none",
+    "framework": f"{', '.join(FRAMEWORKS[:-1])} or {FRAMEWORKS[-1]}",
     "backend": "the process group's backend: nccl, gloo or none",
     "tp": "tensor-parallel size",
     "cp": "context-parallel size",

@@ -2,12 +2,20 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from autotune.errors import InputError, suggest
-from autotune.probe import command_facts, overrides
 from autotune.probe.commands import SHELL_SUFFIXES, Call, calls_in
+from autotune.probe.frameworks.base import Edits, Framework
+from autotune.probe.frameworks.deepspeed import DeepSpeed
+from autotune.probe.frameworks.hf_trainer import HfTrainer
+from autotune.probe.frameworks.lightning import Lightning
+from autotune.probe.frameworks.litgpt import Litgpt
+from autotune.probe.frameworks.megatron import Megatron
+from autotune.probe.frameworks.megatron_bridge import MegatronBridge
+from autotune.probe.frameworks.nccl_tests import NcclTests
+from autotune.probe.frameworks.nemo import Nemo
+from autotune.probe.frameworks.torchtitan import Torchtitan
 from autotune.probe.submitters import refuse_submitters
 from autotune.records.study import Workload
 
@@ -25,129 +33,9 @@ TRACKERS_OFF = {
 }
 """Variables for every probe. `{probe_dir}` in a value is filled in like the one in a command."""
 
-
-@dataclass(frozen=True)
-class _Framework:
-    title: str
-    logging: str
-    """How to make it log every step."""
-    safe: str
-    """What to set by hand where its arguments are out of reach."""
-    takes_options: str
-    """A pattern for a command that is sure to take the framework's own options."""
-    resembles: str = "(?!)"
-    """A pattern for a command that uses the framework, but may parse its arguments by itself."""
-    parser: str = "(?!)"
-    """A pattern for the source of a script that takes the framework's own options."""
-    user: str = "(?!)"
-    """A pattern for the source of a script that only uses the framework."""
-    override: Callable[[overrides.Edits], None] = lambda edits: None
-    facts: Callable[[Call], dict[str, str]] = lambda call: {}
-
-
-_ANY_FOLDER = "a fresh output folder ($AUTOTUNE_PROBE_DIR)"
 # The first that matches wins, so a framework comes before those that it is built on.
-_FRAMEWORKS = {
-    "megatron-bridge": _Framework(
-        "Megatron-Bridge",
-        "logger.log_interval=1",
-        "checkpoint.save=null checkpoint.load=null validation.eval_iters=0",
-        r"[ /]run_recipe\.py "
-        r"| \+*(?:train\.train_iters|logger\.log_interval|checkpoint\.pretrained_checkpoint)=",
-        r"(?i:megatron[-._]bridge)",
-        r"process_config_with_overrides|parse_hydra_overrides",
-        r"(?:from|import) megatron\.bridge",
-        overrides.megatron_bridge,
-        command_facts.megatron_bridge,
-    ),
-    "nemo": _Framework(
-        "NeMo",
-        "trainer.strategy.progress_interval=1, with a TimingCallback",
-        f"trainer.limit_val_batches=0 log.ckpt=None trainer.enable_checkpointing=False and {_ANY_FOLDER}",
-        r"[ /]nemo llm (?:pretrain|finetune|train) ",
-        r" \+*exp_manager\.| --factory[ =]",
-        user=r"(?:from|import) nemo\b",
-        override=overrides.nemo,
-        facts=command_facts.nemo,
-    ),
-    "megatron": _Framework(
-        "Megatron-LM",
-        "--log-interval 1",
-        "--eval-iters 0 and no --save",
-        r"[ /]pretrain_(?:gpt|bert|t5|mamba|hybrid|vlm|retro)\.py "
-        r"|^(?=.* --micro-batch-size)(?=.* --(?:tensor|pipeline)-model-parallel-size)"
-        r"(?=.* --train-(?:iters|samples))",
-        r" --(?:tensor|pipeline)-model-parallel-size[ =]",
-        r"from megatron(?:\.training)? import [^\n]*\bpretrain\b",
-        override=overrides.megatron,
-        facts=command_facts.megatron,
-    ),
-    "torchtitan": _Framework(
-        "torchtitan",
-        "--metrics.log_freq 1 (from 0.4, metrics.log_freq in the config function)",
-        f"{_ANY_FOLDER} as the dump folder",
-        r" torchtitan\.train |[ /]torchtitan/(?:train\.py|run_train\.sh) | --job\.config[-_]file[ =]"
-        r"| (?:CONFIG_FILE=\S+\.toml|MODULE=\S+) .*\brun_train\.sh ",
-        parser=r"-m \$?\{?(?:torchtitan\.train|TRAIN_FILE)[^\n]*\$@",
-        user=r"(?:from|import) torchtitan",
-        override=overrides.torchtitan,
-        facts=command_facts.torchtitan,
-    ),
-    "litgpt": _Framework(
-        "litgpt",
-        "--train.log_interval 1",
-        f"{_ANY_FOLDER} as --out_dir",
-        r"[ /]litgpt (?:pretrain|finetune\w*) ",
-        override=overrides.litgpt,
-        facts=command_facts.litgpt,
-    ),
-    "hf-trainer": _Framework(
-        "the Hugging Face Trainer",
-        "--logging_steps 1 (or logging_steps=1 in TrainingArguments), with the progress bar on",
-        f"save_strategy and eval_strategy 'no', report_to 'none' and {_ANY_FOLDER}",
-        r"[ /]run_(?:clm|mlm|plm|fim|glue|ner|qa|summarization|translation)\.py "
-        r"|[ /]trl (?:sft|dpo|kto|grpo) ",
-        r" --(?:per[-_]device[-_]train[-_]batch[-_]size|save[-_]strategy|logging[-_]steps)[ =]",
-        r"(?s)^(?=.*(?:HfArgumentParser|TrlParser)\()(?=.*(?:TrainingArguments|(?:SFT|DPO|GRPO)Config))",
-        r"(?:TrainingArguments|SFTConfig)\(",
-        overrides.hf_trainer,
-        command_facts.hf_trainer,
-    ),
-    "lightning": _Framework(
-        "Lightning",
-        "enable_progress_bar=True",
-        f"enable_checkpointing=False, limit_val_batches=0 and {_ANY_FOLDER} as default_root_dir",
-        r" fit (?:.* )?--trainer\.",
-        parser=r"LightningCLI\(",
-        user=r"(?m)^(?:from|import) (?:pytorch_)?lightning\b",
-        override=overrides.lightning,
-    ),
-    "nccl-tests": _Framework(
-        "nccl-tests",
-        "-b and -e, so that it prints at least one size",
-        "",
-        r"[ /](?:all_reduce|all_gather|reduce_scatter|alltoallv?|broadcast|reduce|sendrecv|gather|scatter"
-        r"|hypercube)_perf(?:_mpi)? ",
-        override=overrides.nccl_tests,
-    ),
-    "deepspeed": _Framework(
-        "DeepSpeed",
-        '"steps_per_print": 1 in its JSON config',
-        f"no saving and {_ANY_FOLDER}",
-        "(?!)",
-        r"^ (?:\S*/)?deepspeed | --deepspeed(?:_config)?[ =]",
-        user=r"deepspeed\.initialize\(",
-    ),
-}
-_ALIASES = {
-    "megatron-lm": "megatron",
-    "bridge": "megatron-bridge",
-    "nemo2": "nemo",
-    "hf": "hf-trainer",
-    "huggingface": "hf-trainer",
-    "transformers": "hf-trainer",
-    "pytorch-lightning": "lightning",
-}
+_ALL = (MegatronBridge, Nemo, Megatron, Torchtitan, Litgpt, HfTrainer, Lightning, NcclTests, DeepSpeed)
+KNOWN = {kind.name: kind() for kind in _ALL}
 _CERTAIN = 3
 _SOURCE_BYTES = 500_000
 _TRAINS = re.compile(r"python[\d.]*|torchrun|deepspeed|accelerate|.*\.(?:py|sh|bash|sbatch|slurm)")
@@ -161,15 +49,15 @@ def prepare(command: Sequence[str], framework: str | None) -> Workload:
     if given == "none":
         return Workload(tuple(command), facts={"framework": "none"})
 
-    names = [given] if given else list(_FRAMEWORKS)
-    matches = [(_evidence(_FRAMEWORKS[name], call), name, call) for name in names for call in reversed(calls)]
+    names = [given] if given else list(KNOWN)
+    matches = [(_evidence(KNOWN[name], call), name, call) for name in names for call in reversed(calls)]
     evidence, name, call = max(matches, key=lambda match: match[0], default=(0, "", None))
     if call is None or not (evidence or given):
         return Workload(tuple(command), notes=_notes_on_unknown(calls))
     if not evidence:
         call = next((call for call in reversed(calls) if any(map(_TRAINS.fullmatch, call.names))), call)
 
-    known = _FRAMEWORKS[name]
+    known = KNOWN[name]
     # A name given by the user settles it, unless the script is seen to set up the framework by itself.
     certain = evidence == _CERTAIN or bool(given and not re.search(known.user, _source(call)))
     if obstacle := _obstacle(call, evidence):
@@ -177,7 +65,7 @@ def prepare(command: Sequence[str], framework: str | None) -> Workload:
         return Workload(tuple(command), notes=(note,), facts={"framework": name})
 
     facts = {"framework": name} | known.facts(call)
-    edits, words = overrides.Edits(call, certain), call.words
+    edits, words = Edits(call, certain), call.words
     known.override(edits)
     notes = edits.notes()
     if not certain or name == "deepspeed":
@@ -193,7 +81,7 @@ def prepare(command: Sequence[str], framework: str | None) -> Workload:
 
 def logging_hint(framework: str | None) -> str:
     """A sentence on what to change when a job logs too few steps."""
-    if known := _FRAMEWORKS.get(framework or ""):
+    if known := KNOWN.get(framework or ""):
         return f"To make {known.title} log every step, set {known.logging}."
     return (
         "Make the job log every step (Megatron: --log-interval 1; torchtitan: --metrics.log_freq 1; Hugging "
@@ -205,13 +93,13 @@ def _known(framework: str | None) -> str | None:
     if framework is None:
         return None
     name = framework.strip().lower().replace("_", "-")
-    name = _ALIASES.get(name, name)
-    if name not in (valid := [*_FRAMEWORKS, "none"]):
+    name = next((kind.name for kind in _ALL if name in kind.aliases), name)
+    if name not in (valid := [*KNOWN, "none"]):
         raise InputError(f"Unknown framework '{framework}'.{suggest(name, valid)}")
     return name
 
 
-def _evidence(known: _Framework, call: Call) -> int:
+def _evidence(known: Framework, call: Call) -> int:
     """How sure it is that a call trains with the framework. 0 is no sign of it."""
     if call.words[0] in ("echo", "cd", "cp", "cat", "ls", "export", "test", "[", "pip", "tee", "mkdir"):
         return 0
@@ -254,7 +142,7 @@ def _obstacle(call: Call, evidence: int) -> str | None:
     return None if passes_on else f"inside {script}"
 
 
-def _by_hand(known: _Framework) -> str:
+def _by_hand(known: Framework) -> str:
     return f"Make sure that probes run with {known.safe}." if known.safe else ""
 
 

@@ -1,0 +1,73 @@
+"""What describes a framework, and how it edits a command."""
+
+from enum import Enum
+
+from autotune.probe.commands import Call
+
+NEVER = "1000000000"
+ANY_FOLDER = "a fresh output folder ($AUTOTUNE_PROBE_DIR)"
+
+
+class Why(Enum):
+    EVERY_STEP = "logs every step"
+    NO_EVALUATION = "does not evaluate"
+    NO_SAVING = "saves no checkpoint"
+    NO_RESUMING = "does not resume"
+    OWN_FOLDER = "writes to a folder of its own"
+    NO_TRACKER = "opens no experiment tracker"
+    FIXED_SEED = "has a fixed seed"
+    NO_QUESTIONS = "does not wait for an answer"
+
+
+class Edits:
+    """Changes a call and remembers why. Unless `certain`, only options that are already there change."""
+
+    def __init__(self, call: Call, certain: bool) -> None:
+        self.call = call
+        self.certain = certain
+        self._done: dict[Why, list[str]] = {}
+        self._warnings: list[str] = []
+
+    def set(self, why: Why, name: str, value: str | None = None) -> None:
+        if self.certain or self.call.has(name):
+            self._done.setdefault(why, []).append(self.call.set(self._as_typed(name), value))
+
+    def change(self, why: Why, name: str, value: str) -> None:
+        if self.call.has(name):
+            self.set(why, name, value)
+
+    def remove(self, why: Why, *names: str) -> None:
+        for name in names:
+            if self.call.remove(name):
+                self._done.setdefault(why, []).append(f"without {name}")
+
+    def warn(self, sentence: str) -> None:
+        self._warnings.append(sentence)
+
+    def notes(self) -> list[str]:
+        done = [f"A probe {why.value}: {', '.join(how)}." for why, how in self._done.items()]
+        return done + self._warnings
+
+    def _as_typed(self, name: str) -> str:
+        """The user's own spelling is the one that their script is known to take."""
+        keys = (word.partition("=")[0] for word in self.call.words)
+        return next((key for key in keys if key.replace("_", "-") == name.replace("_", "-")), name)
+
+
+class Framework:
+    name: str
+    title: str
+    aliases: tuple[str, ...] = ()
+    logging: str  # how to make it log every step
+    safe = ""  # what to set by hand where its arguments are out of reach
+    takes_options = "(?!)"  # matches a command that is sure to take the framework's own options
+    resembles = "(?!)"  # matches a command that uses the framework, but may parse its arguments by itself
+    parser = "(?!)"  # matches the source of a script that takes the framework's own options
+    user = "(?!)"  # matches the source of a script that only uses the framework
+
+    def override(self, edits: Edits) -> None:
+        """Changes the arguments so that a probe is quick to read and harmless."""
+
+    def facts(self, call: Call) -> dict[str, str]:
+        """Returns what the arguments tell of the job, by the names of `FACTS`, and omits the rest."""
+        return {}

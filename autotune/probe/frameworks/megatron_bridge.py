@@ -1,0 +1,48 @@
+"""Megatron-Bridge, whose recipes take Hydra's `a.b=value` overrides."""
+
+from autotune.probe.commands import Call
+from autotune.probe.frameworks.base import Edits, Framework, Why
+from autotune.probe.frameworks.megatron import FP8_RECIPES, SIZES
+
+
+class MegatronBridge(Framework):
+    name, title, aliases = "megatron-bridge", "Megatron-Bridge", ("bridge",)
+    logging = "logger.log_interval=1"
+    safe = "checkpoint.save=null checkpoint.load=null validation.eval_iters=0"
+    takes_options = (
+        r"[ /]run_recipe\.py "
+        r"| \+*(?:train\.train_iters|logger\.log_interval|checkpoint\.pretrained_checkpoint)="
+    )
+    resembles = r"(?i:megatron[-._]bridge)"
+    parser = r"process_config_with_overrides|parse_hydra_overrides"
+    user = r"(?:from|import) megatron\.bridge"
+
+    def override(self, edits: Edits) -> None:
+        edits.set(Why.EVERY_STEP, "logger.log_interval", "1")
+        # The setting has moved between releases. Bridge skips a forced (++) key that it does not have.
+        if any(word.startswith("validation.") for word in edits.call.words):
+            edits.set(Why.NO_EVALUATION, "validation.eval_iters", "0")
+            edits.change(Why.NO_EVALUATION, "train.eval_iters", "0")
+        else:
+            edits.set(Why.NO_EVALUATION, "++validation.eval_iters", "0")
+            edits.set(Why.NO_EVALUATION, "++train.eval_iters", "0")
+        edits.set(Why.NO_SAVING, "checkpoint.save", "null")
+        if not edits.call.has("checkpoint.load"):  # a recipe's default is the folder that it saves to
+            edits.set(Why.NO_RESUMING, "checkpoint.load", "null")
+        edits.set(Why.OWN_FOLDER, "logger.tensorboard_dir", "{probe_dir}")
+        edits.set(Why.NO_TRACKER, "logger.wandb_project", "null")
+        edits.change(Why.NO_TRACKER, "logger.mlflow_experiment", "null")
+        edits.change(Why.NO_TRACKER, "logger.comet_project", "null")
+
+    def facts(self, call: Call) -> dict[str, str]:
+        switches = {
+            "sequence_parallel": "model.sequence_parallel",
+            "fsdp": "ddp.use_megatron_fsdp",
+            "distributed_optimizer": "optimizer.use_distributed_optimizer",
+            "tp_overlap": "comm_overlap.tp_comm_overlap",
+            "nccl_ub": "ddp.nccl_ub",
+        }
+        facts = call.sizes({fact: f"model.{name}" for fact, name in SIZES.items()})
+        if recipe := FP8_RECIPES.get(call.get("mixed_precision.fp8_recipe") or ""):
+            facts["fp8"] = recipe
+        return facts | call.switches(switches)

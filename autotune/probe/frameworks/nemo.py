@@ -1,0 +1,29 @@
+"""NeMo 2, as started by `nemo llm`."""
+
+from autotune.probe.commands import Call
+from autotune.probe.frameworks.base import ANY_FOLDER, Edits, Framework, Why
+from autotune.probe.frameworks.megatron import SIZES
+
+
+class Nemo(Framework):
+    name, title, aliases = "nemo", "NeMo", ("nemo2",)
+    logging = "trainer.strategy.progress_interval=1, with a TimingCallback"
+    safe = f"trainer.limit_val_batches=0 log.ckpt=None trainer.enable_checkpointing=False and {ANY_FOLDER}"
+    takes_options = r"[ /]nemo llm (?:pretrain|finetune|train) "
+    resembles = r" \+*exp_manager\.| --factory[ =]"
+    user = r"(?:from|import) nemo\b"
+
+    def override(self, edits: Edits) -> None:
+        edits.change(Why.EVERY_STEP, "trainer.strategy.progress_interval", "1")
+        edits.set(Why.NO_EVALUATION, "trainer.limit_val_batches", "0")
+        edits.set(Why.NO_SAVING, "log.ckpt", "None")
+        edits.set(Why.NO_SAVING, "trainer.enable_checkpointing", "False")
+        edits.set(Why.OWN_FOLDER, "log.log_dir", "{probe_dir}")
+        edits.change(Why.OWN_FOLDER, "log.explicit_log_dir", "{probe_dir}")
+        edits.set(Why.NO_TRACKER, "log.wandb", "None")
+        if "nemo" in edits.call.names and not {"-y", "--yes", "--no-confirm"} & set(edits.call.words):
+            edits.set(Why.NO_QUESTIONS, "--yes")
+
+    def facts(self, call: Call) -> dict[str, str]:
+        facts = call.sizes({fact: f"trainer.strategy.{name}" for fact, name in SIZES.items()})
+        return facts | call.switches({"sequence_parallel": "trainer.strategy.sequence_parallel"})

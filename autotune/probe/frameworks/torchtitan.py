@@ -1,0 +1,86 @@
+"""torchtitan, which renames its options between releases."""
+
+import importlib.metadata
+import os
+import re
+from pathlib import Path
+
+from autotune.probe.commands import Call
+from autotune.probe.frameworks.base import ANY_FOLDER, NEVER, Edits, Framework, Why
+
+
+class Torchtitan(Framework):
+    name = title = "torchtitan"
+    logging = "--metrics.log_freq 1 (from 0.4, metrics.log_freq in the config function)"
+    safe = f"{ANY_FOLDER} as the dump folder"
+    takes_options = (
+        r" torchtitan\.train |[ /]torchtitan/(?:train\.py|run_train\.sh) | --job\.config[-_]file[ =]"
+        r"| (?:CONFIG_FILE=\S+\.toml|MODULE=\S+) .*\brun_train\.sh "
+    )
+    parser = r"-m \$?\{?(?:torchtitan\.train|TRAIN_FILE)[^\n]*\$@"
+    user = r"(?:from|import) torchtitan"
+
+    def override(self, edits: Edits) -> None:
+        call, version = edits.call, _version(edits.call)
+        if version is None:
+            edits.warn(
+                "torchtitan 0.3 and 0.4 name their options differently, and neither is installed here. Add "
+                "`--dump_folder {probe_dir} --metrics.log_freq 1` (0.3) or `--output-dir {probe_dir}` (0.4), "
+                "or probes will write to the job's own folder."
+            )
+            return
+        if version >= (0, 4):
+            edits.set(Why.OWN_FOLDER, "--output-dir", "{probe_dir}")
+            edits.warn(
+                "torchtitan 0.4 takes no other options: set metrics.log_freq = 1 in the config function."
+            )
+            return
+        edits.set(Why.EVERY_STEP, "--metrics.log_freq", "1")
+        edits.set(
+            Why.OWN_FOLDER, "--dump_folder" if version >= (0, 3) else "--job.dump_folder", "{probe_dir}"
+        )
+        edits.set(
+            Why.OWN_FOLDER, "--checkpoint.folder", "checkpoint"
+        )  # an absolute one would escape the dump folder
+        edits.set(
+            Why.NO_SAVING, "--checkpoint.interval", NEVER
+        )  # turning checkpoints off would also stop a load
+        edits.remove(Why.NO_TRACKER, "--metrics.enable_wandb")
+        validation = "--validator" if version >= (0, 3) else "--validation"
+        if version >= (0, 2) or any(word.startswith(validation) for word in call.words):
+            edits.set(Why.NO_EVALUATION, f"{validation}.freq", NEVER)
+        if version > (0,) and not call.has("--debug.seed", "--training.seed"):
+            edits.set(Why.FIXED_SEED, "--debug.seed" if version >= (0, 2, 1) else "--training.seed", "0")
+
+    def facts(self, call: Call) -> dict[str, str]:
+        kinds = {"tp": "tensor", "pp": "pipeline", "cp": "context", "ep": "expert"}
+        facts = call.sizes({fact: f"--parallelism.{kind}_parallel_degree" for fact, kind in kinds.items()})
+        shards = call.get("--parallelism.data_parallel_shard_degree") or ""
+        if shards.isdigit() and int(shards) > 1:
+            facts["fsdp"] = "true"
+        if call.has("--compile.enable", "--training.compile"):
+            facts["compile"] = "true"
+        return facts
+
+
+def _version(call: Call) -> tuple[int, ...] | None:
+    """(0,) stands for some release that reads a TOML file."""
+    found: tuple[int, ...] | None = None
+    try:
+        checkout = Path("assets/version.txt")
+        is_checkout = os.path.isdir("torchtitan") and checkout.is_file()
+        text = (
+            checkout.read_text(errors="replace") if is_checkout else importlib.metadata.version("torchtitan")
+        )
+        found = tuple(map(int, re.findall(r"\d+", text)[:3])) or None
+    except (OSError, importlib.metadata.PackageNotFoundError):
+        pass
+    if call.has("--output-dir", "--resume-step"):
+        return (0, 4)
+    if call.has("--config", "MODULE", "CONFIG"):
+        has_dotted = any(re.match(r"--\w+\.\w|--dump.folder", word) for word in call.words)
+        return (0, 3) if has_dotted else found and max(found, (0, 3))
+    if call.has("--job.config_file", "CONFIG_FILE"):
+        # Between releases a checkout has the old number and the new options.
+        return found if found and (0, 2, 1) <= found < (0, 3) else (0,)
+    return found or (0,)
