@@ -133,6 +133,6 @@ flags:
     description: Reduces gradients in FP32. Without it they travel at half the size.
     arg: mixed_precision.grad_reduce_in_fp32={value}
     values: ["false"]
-    needs: [bridge, several-ranks]
+    needs: [bridge, precision-section, several-ranks]
     numerics: precision
     source: Megatron-Bridge training/mixed_precision.py

@@ -50,6 +50,7 @@ def describe(torch: Any, optimizer: Any) -> dict[str, Any]:
             (facts, _torch_facts(torch)),
             (facts, _sharding_facts(optimizer)),
             (facts, _megatron_facts()),
+            (facts, _bridge_facts()),
             (facts, _fp8_facts()),
         ):
             with contextlib.suppress(Exception):
@@ -136,6 +137,14 @@ def _megatron_facts() -> Iterator[tuple[str, Any]]:
         ("fp8_param_gather", "fp8_param_gather"),
     ):
         yield fact, bool(args.get(name))
+
+
+def _bridge_facts() -> Iterator[tuple[str, Any]]:
+    kind = sys.modules["megatron.bridge.training.state"].GlobalState
+    config = next(found.cfg for found in gc.get_objects() if issubclass(type(found), kind) and found.cfg)
+    yield "comm_overlap", config.comm_overlap is not None
+    yield "distributed_optimizer", bool(config.optimizer.use_distributed_optimizer)
+    yield "sequence_parallel", bool(config.model.sequence_parallel)
 
 
 def _fp8_facts() -> Iterator[tuple[str, Any]]:

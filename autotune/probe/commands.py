@@ -1,5 +1,6 @@
 """Reading and editing the arguments of a command, also one inside `bash -c '...'`."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 
 SHELL_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
 
+_SOURCE_BYTES = 500_000
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 _WORD = r"""(?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|"""
 _WORD += r"""\$\((?:[^()]|\([^()]*\))*\)|\$\{[^}]*\}|`[^`]*`|[^\s'"`\\;&|()<>])+"""
@@ -51,9 +53,23 @@ class Call:
     @property
     def hides_options(self) -> bool:
         """Whether a shell variable or a shell script may add options that cannot be seen."""
-        if not any(word.endswith(".py") for word in self.words):
-            return any(word.endswith(SHELL_SUFFIXES) for word in self.words)
+        if self.script and self.script.endswith(SHELL_SUFFIXES):
+            return True
         return any(re.match(r'[$`]|"\$(?:@|\{\w*\[?@)', word.source or "") for word in self._words)
+
+    @property
+    def script(self) -> str | None:
+        """The first Python script, else the last shell script: a wrapper comes before what it starts."""
+        found = [word for word in self.words if word.endswith((".py", *SHELL_SUFFIXES)) and "=" not in word]
+        return next((script for script in found if script.endswith(".py")), found[-1] if found else None)
+
+    @property
+    def source(self) -> str:
+        """The text of `script`, or "" if it cannot be read."""
+        if self.script and os.path.isfile(self.script):
+            with contextlib.suppress(OSError), open(self.script, encoding="utf-8", errors="replace") as file:
+                return file.read(_SOURCE_BYTES)
+        return ""
 
     @property
     def wraps_script(self) -> bool:
@@ -74,16 +90,22 @@ class Call:
         start, end = places[-1]
         return self.words[start + 1] if end - start > 1 else self.words[start].partition("=")[2]
 
+    def may_have(self, name: str) -> bool:
+        """Whether the option is given, or is written in a variable or script that may pass it on."""
+        if self.has(name) or not self.hides_options:
+            return self.has(name)
+        text = f"{' '.join(self.command())} {self.source}"
+        text += "".join(f" {os.environ.get(variable, '')}" for variable in re.findall(r"\$\{?(\w+)", text))
+        return bool(re.search(rf"{re.escape(_plain(name))}(?![\w.-])", _plain(text)))
+
     def sizes(self, options: Mapping[str, str]) -> dict[str, str]:
         """Returns, for each key whose option is given a whole number, that number."""
         return {key: str(int(n)) for key, name in options.items() if (n := self.get(name) or "").isdecimal()}
 
     def switches(self, options: Mapping[str, str]) -> dict[str, str]:
         """Returns "true" or "false" for each key whose option is given."""
-        values = {
-            key: value.lower() for key, name in options.items() if (value := self.get(name)) is not None
-        }
-        return {key: _BOOLEANS[value] for key, value in values.items() if value in _BOOLEANS}
+        given = {key: value for key, name in options.items() if (value := self.get(name)) is not None}
+        return {key: _BOOLEANS[value.lower()] for key, value in given.items() if value.lower() in _BOOLEANS}
 
     def remove(self, name: str) -> bool:
         """Takes out an option and its value."""
@@ -95,10 +117,14 @@ class Call:
     def set(self, name: str, value: str | None = None) -> str:
         """Replaces or adds an option, and returns it as one would type it."""
         self.remove(name)
+        return self.add(name, value)
+
+    def add(self, name: str, value: str | None = None) -> str:
+        """Adds an option after the others, and returns it as one would type it."""
         texts = [name] if value is None else [name, value] if name.startswith("--") else [f"{name}={value}"]
         end = len(self._words) - (self.words[-1] == "{args}")
         self._words[end:end] = map(Word, texts)
-        return " ".join(map(_quote, texts))
+        return " ".join(text if "{probe_dir}" in text else _quote(text) for text in texts)
 
     def keep_place_for_args(self) -> None:
         """Arguments appended to `bash -c SCRIPT` would go to the shell, and not to the program in it."""
@@ -179,7 +205,10 @@ def _replaced(script: str, tokens: list[re.Match[str]], words: list[Word]) -> st
 
 def _quote(text: str) -> str:
     """Placeholders are quoted when they are filled in."""
-    return text if re.fullmatch(r"[\w+.=-]*\{(?:probe_dir|args)\}[\w/]*", text) else shlex.quote(text)
+    if re.fullmatch(r"\S*\{(?:probe_dir|args)\}\S*", text):
+        pieces = re.split(r"(\{(?:probe_dir|args)\})", text)
+        return "".join(piece if n % 2 or not piece else shlex.quote(piece) for n, piece in enumerate(pieces))
+    return shlex.quote(text)
 
 
 def _unquote(source: str) -> str:

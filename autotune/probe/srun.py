@@ -1,7 +1,8 @@
 """Gets the shim into a container that `srun` starts through pyxis."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 
 # Options that never take the next word as their value, from srun(1) and pyxis.
@@ -12,29 +13,37 @@ _SWITCH = re.compile(
     r"|compress|nice|propagate|resv-ports|send-libs|wait-for-children"
     r"|container-(?:entrypoint|entrypoint-log|mount-home|readonly|remap-root|writable))"
 )
-_CONTAINER = re.compile(r"--container-(?:image|name)(?:=.*)?")
+# pyxis drops every mount when it attaches to a running container. $1 and $2 are `sh` and the shim.
+_SHIM_IF_MOUNTED = (
+    '[ -r "$2" ] || { echo "autotune: the hook is off, as $2 is not mounted" >&2; shift 2; }; exec "$@"'
+)
 
 
 def is_srun(command: Sequence[str]) -> bool:
     return bool(command) and PurePath(command[0]).name == "srun"
 
 
-def into_container(command: Sequence[str], folder: Path) -> list[str]:
+def into_container(command: Sequence[str], folder: Path, env: Mapping[str, str] = os.environ) -> list[str]:
     """`command` with `folder` mounted and `{shim}` before the inner command. Others stay as they are."""
     if not is_srun(command):
         return list(command)
     start = _inner_start(command)
     options, inner = list(command[:start]), list(command[start:])
-    if not any(map(_CONTAINER.fullmatch, options)):
+    given = {word.partition("=")[0] for word in options}
+    is_named = "--container-name" in given or env.get("PYXIS_CONTAINER_NAME")
+    if not (is_named or "--container-image" in given or env.get("PYXIS_CONTAINER_IMAGE")):
         return list(command)
     mount = f"{folder}:{folder}"
     for position, word in reversed(list(enumerate(options))):
         if word.partition("=")[0] == "--container-mounts":
             options[position if "=" in word else position + 1] += f",{mount}"
             break
-    else:
-        options.insert(1, f"--container-mounts={mount}")
-    return options + (inner if any("{shim}" in word for word in inner) else ["{shim}", *inner])
+    else:  # pyxis ignores the variable once the option is given
+        mounts = filter(None, (env.get("PYXIS_CONTAINER_MOUNTS"), mount))
+        options.insert(1, f"--container-mounts={','.join(mounts)}")
+    if any("{shim}" in word for word in inner):
+        return options + inner
+    return [*options, *(["sh", "-c", _SHIM_IF_MOUNTED, "sh"] if is_named else []), "{shim}", *inner]
 
 
 def _inner_start(command: Sequence[str]) -> int:

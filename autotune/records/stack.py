@@ -49,6 +49,7 @@ FACTS = {
     "fp8_attention": "true or false",
     "fp8_param_gather": "true or false",
     "tp_overlap": "true or false",
+    "comm_overlap": "true if a Megatron-Bridge recipe has a comm_overlap section",
     "atomic_gemm": "true or false",
     "nccl_ub": "true if NCCL user buffers are registered",
     "cuda_graphs": "true or false",

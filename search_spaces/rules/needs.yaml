@@ -48,12 +48,11 @@ no-gc-option:
 python: {what: a Python job, when: {framework: {not: nccl-tests}}}
 megatron: {what: Megatron-LM, when: {framework: megatron}, rare: true}
 bridge: {what: Megatron-Bridge, when: {framework: megatron-bridge}, rare: true}
-comm-overlap:
-  what: a command that overrides the recipe's comm_overlap section, which shows that it has one
-  when: {command: {matches: 'comm_overlap\.'}}
-no-comm-overlap:
-  what: a recipe without a comm_overlap section
-  when: {command: {not: {matches: 'comm_overlap\.'}}}
+comm-overlap: {what: a recipe with a comm_overlap section, when: {comm_overlap: true}, rare: true}
+no-comm-overlap: {what: a recipe without a comm_overlap section, when: {comm_overlap: false}}
+precision-section:
+  what: a command that overrides a field of mixed_precision, which most recipes hold as a mere name
+  when: {command: {matches: 'mixed_precision\.'}}
 torchtitan: {what: torchtitan, when: {framework: torchtitan}, rare: true}
 dotted-options:
   what: torchtitan's dotted options, which 0.4 no longer has

@@ -1,11 +1,10 @@
 """Recognising the framework that a command trains with, and making the command safe to probe."""
 
-import os
 import re
 from collections.abc import Sequence
 
 from autotune.errors import InputError, suggest
-from autotune.probe.commands import SHELL_SUFFIXES, Call, calls_in
+from autotune.probe.commands import Call, calls_in
 from autotune.probe.frameworks.base import Edits, Framework
 from autotune.probe.frameworks.deepspeed import DeepSpeed
 from autotune.probe.frameworks.hf_trainer import HfTrainer
@@ -37,7 +36,6 @@ TRACKERS_OFF = {
 _ALL = (MegatronBridge, Nemo, Megatron, Torchtitan, Litgpt, HfTrainer, Lightning, NcclTests, DeepSpeed)
 KNOWN = {kind.name: kind() for kind in _ALL}
 _CERTAIN = 3
-_SOURCE_BYTES = 500_000
 _TRAINS = re.compile(r"python[\d.]*|torchrun|deepspeed|accelerate|.*\.(?:py|sh|bash|sbatch|slurm)")
 
 
@@ -59,7 +57,7 @@ def prepare(command: Sequence[str], framework: str | None) -> Workload:
 
     known = KNOWN[name]
     # A name given by the user settles it, unless the script is seen to set up the framework by itself.
-    certain = evidence == _CERTAIN or bool(given and not re.search(known.user, _source(call)))
+    certain = evidence == _CERTAIN or bool(given and not re.search(known.user, call.source))
     if obstacle := _obstacle(call, evidence):
         note = f"autotune cannot reach the arguments {obstacle}. {_by_hand(known)}"
         return Workload(tuple(command), notes=(note,), facts={"framework": name})
@@ -103,7 +101,7 @@ def _evidence(known: Framework, call: Call) -> int:
     """How sure it is that a call trains with the framework. 0 is no sign of it."""
     if call.words[0] in ("echo", "cd", "cp", "cat", "ls", "export", "test", "[", "pip", "tee", "mkdir"):
         return 0
-    text, source = f" {' '.join(call.words)} ", _source(call)
+    text, source = f" {' '.join(call.words)} ", call.source
     if re.search(known.takes_options, text) or re.search(known.parser, source):
         return _CERTAIN
     if re.search(known.user, source):
@@ -111,25 +109,8 @@ def _evidence(known: Framework, call: Call) -> int:
     return 1 if re.search(known.resembles, text) else 0
 
 
-def _script(call: Call) -> str | None:
-    """The first Python script, else the last shell script: a wrapper comes before what it starts."""
-    scripts = [word for word in call.words if word.endswith((".py", *SHELL_SUFFIXES)) and "=" not in word]
-    return next((script for script in scripts if script.endswith(".py")), scripts[-1] if scripts else None)
-
-
-def _source(call: Call) -> str:
-    script = _script(call)
-    if script is None or not os.path.isfile(script):
-        return ""
-    try:
-        with open(script, encoding="utf-8", errors="replace") as file:
-            return file.read(_SOURCE_BYTES)
-    except OSError:
-        return ""
-
-
 def _obstacle(call: Call, evidence: int) -> str | None:
-    script, words = _script(call), call.words
+    script, words = call.script, call.words
     if call.wraps_script:
         return "inside a nested, quoted command"
     if script is None:
@@ -138,7 +119,7 @@ def _obstacle(call: Call, evidence: int) -> str | None:
         only_config = re.fullmatch(r"\S+\.(?:json|ya?ml)", " ".join(words[words.index(script) + 1 :]))
         return f"in {words[-1]}" if only_config else None
     # A shell script passes them on if it ends its command with "$@", or is given a place for them.
-    passes_on = evidence == _CERTAIN or "{args}" in words or re.search(r"\$@|\$\{@", _source(call))
+    passes_on = evidence == _CERTAIN or "{args}" in words or re.search(r"\$@|\$\{@", call.source)
     return None if passes_on else f"inside {script}"
 
 
@@ -147,7 +128,7 @@ def _by_hand(known: Framework) -> str:
 
 
 def _notes_on_unknown(calls: Sequence[Call]) -> tuple[str, ...]:
-    scripts = [script for call in calls if (script := _script(call))]
+    scripts = [call.script for call in calls if call.script]
     if not scripts or scripts[-1].endswith(".py"):
         return ()
     return (

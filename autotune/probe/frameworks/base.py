@@ -13,8 +13,10 @@ class Why(Enum):
     NO_EVALUATION = "does not evaluate"
     NO_SAVING = "saves no checkpoint"
     NO_RESUMING = "does not resume"
+    WEIGHTS_ONLY = "takes a checkpoint's weights, without the optimizer's state or the counters"
     OWN_FOLDER = "writes to a folder of its own"
     NO_TRACKER = "opens no experiment tracker"
+    WRAPPED = "logs every step from a fixed seed, and neither saves, resumes, evaluates nor opens a tracker"
     FIXED_SEED = "has a fixed seed"
     NO_QUESTIONS = "does not wait for an answer"
 
@@ -32,8 +34,12 @@ class Edits:
         if self.certain or self.call.has(name):
             self._done.setdefault(why, []).append(self.call.set(self._as_typed(name), value))
 
+    def add(self, why: Why, name: str, value: str) -> None:
+        if self.certain:
+            self._done.setdefault(why, []).append(self.call.add(name, value))
+
     def change(self, why: Why, name: str, value: str) -> None:
-        if self.call.has(name):
+        if self.call.may_have(name):
             self.set(why, name, value)
 
     def remove(self, why: Why, *names: str) -> None:

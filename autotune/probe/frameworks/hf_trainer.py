@@ -20,14 +20,10 @@ class HfTrainer(Framework):
         call = edits.call
         edits.set(Why.EVERY_STEP, "--logging_steps", "1")
         edits.change(Why.EVERY_STEP, "--logging_strategy", "steps")
-        edits.set(
-            Why.NO_EVALUATION,
-            "--evaluation_strategy" if call.has("--evaluation_strategy") else "--eval_strategy",
-            "no",
-        )
-        edits.remove(
-            Why.NO_EVALUATION, "--do_eval", "--do_predict", "--eval_on_start", "--load_best_model_at_end"
-        )
+        strategy = "--evaluation_strategy" if call.has("--evaluation_strategy") else "--eval_strategy"
+        edits.set(Why.NO_EVALUATION, strategy, "no")
+        edits.remove(Why.NO_EVALUATION, "--do_eval", "--do_predict", "--eval_on_start")
+        edits.remove(Why.NO_EVALUATION, "--load_best_model_at_end")
         edits.set(Why.NO_SAVING, "--save_strategy", "no")
         edits.remove(Why.NO_SAVING, "--push_to_hub", "--hub_model_id")
         edits.set(Why.OWN_FOLDER, "--output_dir", "{probe_dir}")

@@ -17,9 +17,7 @@ class Lightning(Framework):
         edits.set(Why.OWN_FOLDER, "--trainer.default_root_dir", "{probe_dir}")
         if call.has("--config", "-c", "--trainer.callbacks", "--trainer.callbacks+", "--trainer"):
             # Lightning refuses to turn checkpoints off while a ModelCheckpoint callback is listed.
-            edits.warn(
-                "A ModelCheckpoint with a dirpath of its own still saves there: take it out for tuning."
-            )
+            edits.warn("A ModelCheckpoint with its own dirpath still saves there: take it out for tuning.")
         else:
             edits.set(Why.NO_SAVING, "--trainer.enable_checkpointing", "false")
         if not (call.get("--seed_everything") or "").isdigit():

@@ -1,7 +1,7 @@
 """Megatron-LM, and any script that calls its `pretrain`."""
 
 from autotune.probe.commands import Call
-from autotune.probe.frameworks.base import Edits, Framework, Why
+from autotune.probe.frameworks.base import NEVER, Edits, Framework, Why
 
 SIZES = {
     "tp": "tensor_model_parallel_size",
@@ -14,20 +14,20 @@ _SWITCHES = {
     "fsdp": ("--use-megatron-fsdp", "--use-torch-fsdp2", "--use-custom-fsdp"),
     "distributed_optimizer": ("--use-distributed-optimizer",),
     "moe": ("--num-experts",),
-    "fp8_attention": ("--fp8-dot-product-attention", "--fp8-multi-head-attention"),
     "fp8_param_gather": ("--fp8-param-gather",),
     "tp_overlap": ("--tp-comm-overlap",),
     "nccl_ub": ("--use-nccl-ub",),
     "cuda_graphs": ("--enable-cuda-graph", "--external-cuda-graph"),
     "deterministic": ("--deterministic-mode",),
 }
+_SAVED_BY_INTERVAL = ("params", "activations", "tokens-per-expert", "wgrads", "dgrads")
 FP8_RECIPES = {"delayed": "delayed", "tensorwise": "current", "blockwise": "blockwise", "mxfp8": "mxfp8"}
 
 
 class Megatron(Framework):
     name, title, aliases = "megatron", "Megatron-LM", ("megatron-lm",)
     logging = "--log-interval 1"
-    safe = "--eval-iters 0 and no --save"
+    safe = f"no --save, --eval-iters 1 --eval-interval {NEVER}, and --finetune beside a --load"
     takes_options = (
         r"[ /]pretrain_(?:gpt|bert|t5|mamba|hybrid|vlm|retro)\.py "
         r"|^(?=.* --micro-batch-size)(?=.* --(?:tensor|pipeline)-model-parallel-size)"
@@ -37,22 +37,32 @@ class Megatron(Framework):
     parser = r"from megatron(?:\.training)? import [^\n]*\bpretrain\b"
 
     def override(self, edits: Edits) -> None:
+        call = edits.call
         edits.set(Why.EVERY_STEP, "--log-interval", "1")
-        edits.set(Why.NO_EVALUATION, "--eval-iters", "0")
-        edits.remove(Why.NO_SAVING, "--save")
-        edits.remove(
-            Why.NO_TRACKER, "--wandb-project", "--wandb-exp-name", "--wandb-save-dir", "--wandb-entity"
-        )
-        edits.change(Why.OWN_FOLDER, "--tensorboard-dir", "{probe_dir}")
-        if (
-            edits.call.hides_options
-        ):  # these cannot be taken out of a variable or a script, but the last one wins
+        # The validation set is sized from --eval-iters, and its loader refuses one that is empty or used up.
+        if call.get("--eval-iters") != "0":
+            edits.set(Why.NO_EVALUATION, "--eval-iters", "1")
+        edits.set(Why.NO_EVALUATION, "--eval-interval", NEVER)
+        # A checkpoint's counters and schedule fit neither that smaller set nor another batch size.
+        if call.has("--load") or call.hides_options:
+            edits.set(Why.WEIGHTS_ONLY, "--finetune")
+            if call.may_have("--rampup-batch-size"):
+                edits.warn("Probes start --rampup-batch-size anew. Leave it out to time the full batch.")
+        edits.remove(Why.NO_SAVING, "--save", "--enable-ft-package", "--non-persistent-save-interval")
+        edits.remove(Why.NO_TRACKER, *(f"--wandb-{x}" for x in ("project", "exp-name", "save-dir", "entity")))
+        for kind in _SAVED_BY_INTERVAL:
+            edits.change(Why.NO_SAVING, f"--save-{kind}-interval", NEVER)
+        # An option cannot be taken out of a variable or a script, but the last one wins.
+        if call.hides_options or call.has("--moe-use-upcycling"):
             edits.set(Why.OWN_FOLDER, "--save", "{probe_dir}")
+            edits.set(Why.NO_SAVING, "--save-interval", NEVER)
+            edits.change(Why.NO_SAVING, "--save-retain-interval", NEVER)  # must be a multiple of that
+            edits.change(Why.NO_SAVING, "--non-persistent-save-interval", NEVER)
             edits.set(Why.NO_TRACKER, "--wandb-project", "")
-        if edits.call.has("--yaml-cfg"):
-            edits.warn(
-                "Megatron ignores arguments beside --yaml-cfg: turn saving and evaluation off in that file."
-            )
+        if call.hides_options or call.has("--tensorboard-dir"):
+            edits.set(Why.OWN_FOLDER, "--tensorboard-dir", "{probe_dir}")
+        if call.has("--yaml-cfg"):
+            edits.warn("Megatron ignores arguments beside --yaml-cfg: turn saving and evaluation off there.")
 
     def facts(self, call: Call) -> dict[str, str]:
         options = {fact: f"--{name}" for fact, name in SIZES.items()}
@@ -64,11 +74,8 @@ class Megatron(Framework):
             facts["fp8"] = recipe
         if call.get("--transformer-impl") == "local":
             facts["uses_te"] = "false"
-        if (
-            call.hides_options
-            or call.has("--yaml-cfg", "--use-checkpoint-args")
-            or not call.has("--micro-batch-size")
-        ):
+        in_a_file = call.has("--yaml-cfg", "--use-checkpoint-args")
+        if call.hides_options or in_a_file or not call.has("--micro-batch-size"):
             return facts
         # Every argument is in sight, so a missing one has its default.
         defaults = {fact: "1" for fact, name in options.items() if not call.has(name)}

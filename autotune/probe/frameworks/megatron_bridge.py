@@ -8,7 +8,7 @@ from autotune.probe.frameworks.megatron import FP8_RECIPES, SIZES
 class MegatronBridge(Framework):
     name, title, aliases = "megatron-bridge", "Megatron-Bridge", ("bridge",)
     logging = "logger.log_interval=1"
-    safe = "checkpoint.save=null checkpoint.load=null validation.eval_iters=0"
+    safe = "checkpoint.save=null checkpoint.async_save=false checkpoint.load=null validation.eval_iters=0"
     takes_options = (
         r"[ /]run_recipe\.py "
         r"| \+*(?:train\.train_iters|logger\.log_interval|checkpoint\.pretrained_checkpoint)="
@@ -27,9 +27,12 @@ class MegatronBridge(Framework):
             edits.set(Why.NO_EVALUATION, "++validation.eval_iters", "0")
             edits.set(Why.NO_EVALUATION, "++train.eval_iters", "0")
         edits.set(Why.NO_SAVING, "checkpoint.save", "null")
-        if not edits.call.has("checkpoint.load"):  # a recipe's default is the folder that it saves to
+        edits.set(Why.NO_SAVING, "checkpoint.async_save", "false")  # it insists on a folder to save to
+        if any(map(edits.call.may_have, ("checkpoint.load", "--load_dir", "checkpoint.ckpt_step"))):
+            edits.set(Why.WEIGHTS_ONLY, "checkpoint.finetune", "true")  # its schedule fits one batch size
+        else:  # a recipe's default is the folder that it saves to
             edits.set(Why.NO_RESUMING, "checkpoint.load", "null")
-        edits.set(Why.OWN_FOLDER, "logger.tensorboard_dir", "{probe_dir}")
+        edits.set(Why.OWN_FOLDER, "logger.tensorboard_dir", '"{probe_dir}"')  # Hydra takes few paths bare
         edits.set(Why.NO_TRACKER, "logger.wandb_project", "null")
         edits.change(Why.NO_TRACKER, "logger.mlflow_experiment", "null")
         edits.change(Why.NO_TRACKER, "logger.comet_project", "null")
@@ -45,4 +48,6 @@ class MegatronBridge(Framework):
         facts = call.sizes({fact: f"model.{name}" for fact, name in SIZES.items()})
         if recipe := FP8_RECIPES.get(call.get("mixed_precision.fp8_recipe") or ""):
             facts["fp8"] = recipe
+        if any(word.startswith("comm_overlap.") for word in call.words):
+            facts["comm_overlap"] = "true"
         return facts | call.switches(switches)

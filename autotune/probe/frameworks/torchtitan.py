@@ -8,6 +8,9 @@ from pathlib import Path
 from autotune.probe.commands import Call
 from autotune.probe.frameworks.base import ANY_FOLDER, NEVER, Edits, Framework, Why
 
+_WRAPPER = "autotune_hook.torchtitan_recipe"
+_LOSES_PYTHONPATH = r"\b(?:docker|podman|kubectl|ssh) |PYTHONPATH=(?!\S*\$\{?PYTHONPATH)"
+
 
 class Torchtitan(Framework):
     name = title = "torchtitan"
@@ -30,21 +33,15 @@ class Torchtitan(Framework):
             )
             return
         if version >= (0, 4):
-            edits.set(Why.OWN_FOLDER, "--output-dir", "{probe_dir}")
-            edits.warn(
-                "torchtitan 0.4 takes no other options: set metrics.log_freq = 1 in the config function."
-            )
+            _wrap_recipe(edits)
             return
         edits.set(Why.EVERY_STEP, "--metrics.log_freq", "1")
-        edits.set(
-            Why.OWN_FOLDER, "--dump_folder" if version >= (0, 3) else "--job.dump_folder", "{probe_dir}"
-        )
-        edits.set(
-            Why.OWN_FOLDER, "--checkpoint.folder", "checkpoint"
-        )  # an absolute one would escape the dump folder
-        edits.set(
-            Why.NO_SAVING, "--checkpoint.interval", NEVER
-        )  # turning checkpoints off would also stop a load
+        dump_folder = "--dump_folder" if version >= (0, 3) else "--job.dump_folder"
+        edits.set(Why.OWN_FOLDER, dump_folder, "{probe_dir}")
+        edits.set(Why.OWN_FOLDER, "--checkpoint.folder", "checkpoint")  # an absolute one would escape that
+        edits.set(Why.OWN_FOLDER, "--metrics.save_tb_folder", "tb")
+        edits.set(Why.NO_RESUMING, "--checkpoint.load_step", "-1")  # the new folder has no step to load
+        edits.set(Why.NO_SAVING, "--checkpoint.interval", NEVER)  # turning it off would also stop a load
         edits.remove(Why.NO_TRACKER, "--metrics.enable_wandb")
         validation = "--validator" if version >= (0, 3) else "--validation"
         if version >= (0, 2) or any(word.startswith(validation) for word in call.words):
@@ -63,19 +60,34 @@ class Torchtitan(Framework):
         return facts
 
 
+def _wrap_recipe(edits: Edits) -> None:
+    """From 0.4 the settings have no options, so a module of the hook makes them in the recipe."""
+    edits.set(Why.OWN_FOLDER, "--output-dir", "{probe_dir}")
+    edits.remove(Why.NO_RESUMING, "--resume-step")
+    edits.change(Why.NO_RESUMING, "--resume-step", "-1")
+    command = " ".join(edits.call.command())
+    if edits.certain and (
+        "{shim}" in command or not re.search(_LOSES_PYTHONPATH, command + edits.call.source)
+    ):
+        edits.add(Why.WRAPPED, "--module", _WRAPPER)
+    else:
+        edits.warn(
+            "autotune cannot reach this recipe without {shim} before the trainer. Make sure that its "
+            "checkpointer.folder is a relative path, and its metrics.log_freq is 1."
+        )
+
+
 def _version(call: Call) -> tuple[int, ...] | None:
     """(0,) stands for some release that reads a TOML file."""
     found: tuple[int, ...] | None = None
     try:
         checkout = Path("assets/version.txt")
-        is_checkout = os.path.isdir("torchtitan") and checkout.is_file()
-        text = (
-            checkout.read_text(errors="replace") if is_checkout else importlib.metadata.version("torchtitan")
-        )
+        is_here = os.path.isdir("torchtitan") and checkout.is_file()
+        text = checkout.read_text(errors="replace") if is_here else importlib.metadata.version("torchtitan")
         found = tuple(map(int, re.findall(r"\d+", text)[:3])) or None
     except (OSError, importlib.metadata.PackageNotFoundError):
         pass
-    if call.has("--output-dir", "--resume-step"):
+    if call.may_have("--output-dir") or call.may_have("--resume-step"):
         return (0, 4)
     if call.has("--config", "MODULE", "CONFIG"):
         has_dotted = any(re.match(r"--\w+\.\w|--dump.folder", word) for word in call.words)
