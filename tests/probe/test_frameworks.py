@@ -9,11 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autotune.errors import InputError
-from autotune.probe.frameworks import logging_hint, prepare
-from autotune.probe.staging import with_args
-from autotune.records.stack import FACTS
+from autotune.flags.loading import catalogue
+from autotune.flags.narrowing import narrow
+from autotune.probe.frameworks import KNOWN, logging_hint, prepare
+from autotune.probe.srun import into_container
+from autotune.probe.staging import ProbePaths, stage, with_args
+from autotune.records.config import Settings
+from autotune.records.launch import ProbeSpec
+from autotune.records.stack import FACTS, FRAMEWORKS, Stack
 
 MEGATRON = "torchrun --nproc-per-node 8 pretrain_gpt.py --micro-batch-size 1"
+NEVER = "1000000000"
+QUIET = f"--log-interval 1 --eval-iters 1 --eval-interval {NEVER}"
 
 
 @pytest.fixture(autouse=True)
@@ -58,9 +65,7 @@ def test_detects_the_framework(line, framework):
 
 def test_megatron_neither_saves_nor_tracks_but_still_loads():
     workload = prepared(f"{MEGATRON} --save /c --load /c --log-interval=100 --wandb-project p --lr -1 --bf16")
-    assert (
-        " ".join(workload.command) == f"{MEGATRON} --load /c --lr -1 --bf16 --log-interval 1 --eval-iters 0"
-    )
+    assert " ".join(workload.command) == f"{MEGATRON} --load /c --lr -1 --bf16 {QUIET} --finetune"
     assert "A probe saves no checkpoint: without --save." in workload.notes
 
 
@@ -70,7 +75,95 @@ def test_megatron_facts_have_defaults_only_where_every_argument_is_in_sight():
     assert [facts[name] for name in ("tp", "cp", "fsdp", "fp8")] == ["4", "1", "false", "current"]
     hidden = prepare(["bash", "-c", f"{line} $MORE"], None)
     assert hidden.facts == {"framework": "megatron", "tp": "4", "fp8": "current"}
-    assert "--save {probe_dir} --wandb-project ''" in hidden.command[2]
+    assert f"--save {{probe_dir}} --save-interval {NEVER} --wandb-project ''" in hidden.command[2]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--eval-iters 10 --eval-interval 5", QUIET),
+        ("--eval-iters 0", f"--eval-iters 0 --log-interval 1 --eval-interval {NEVER}"),
+        ("--save /c --enable-ft-package --non-persistent-save-interval 5", QUIET),
+        ("--save /c --save-wgrads-interval 5", f"{QUIET} --save-wgrads-interval {NEVER}"),
+        ("--tensorboard-dir /t", f"{QUIET} --tensorboard-dir {{probe_dir}}"),
+    ],
+)
+def test_megatron_keeps_nothing_that_needs_what_is_taken_out(options, expected):
+    assert launched(f"{MEGATRON} {options}") == f"{MEGATRON} {expected}"
+
+
+def test_megatron_gets_a_folder_for_the_checkpoint_that_upcycling_insists_on():
+    assert "--save {probe_dir}" in launched(f"{MEGATRON} --save /c --moe-use-upcycling")
+
+
+@pytest.mark.parametrize("where", ["nowhere", "script", "environment"])
+def test_an_option_that_older_releases_lack_is_set_only_if_a_variable_holds_it(monkeypatch, where):
+    option = "--save-retain-interval 5000"
+    monkeypatch.setenv("MORE", option if where == "environment" else "")
+    script = (f"MORE='{option}'; " if where == "script" else "") + f"{MEGATRON} $MORE"
+    edited = prepare(["bash", "-c", script], None).command[2]
+    assert "--tensorboard-dir {probe_dir}" in edited
+    assert (f"--save-retain-interval {NEVER}" in edited) == (where != "nowhere")
+
+
+def test_megatron_leaves_fp8_attention_to_the_hook():
+    assert "fp8_attention" not in prepared(f"{MEGATRON} --fp8-format hybrid").facts
+
+
+@pytest.mark.parametrize("load", ["--load_dir /c", "--load-dir=/c", "checkpoint.load=/c"])
+def test_bridge_takes_the_weights_of_a_checkpoint_that_is_named(load):
+    command = prepared(f"torchrun run_recipe.py {load}").command
+    assert {"checkpoint.finetune=true", "checkpoint.async_save=false"} <= set(command)
+    assert "checkpoint.load=null" not in command
+
+
+@pytest.mark.parametrize("in_script", [False, True])
+def test_bridge_gets_the_probes_folder_in_hydras_quotes(tmp_path, in_script):
+    (tmp_path / "run_recipe.py").write_text("import sys; print(*sys.argv, sep='\\n')")
+    words = [sys.executable, "-S", "run_recipe.py"]
+    workload = prepare(["bash", "-c", shlex.join(words)] if in_script else words, None)
+    paths = ProbePaths(tmp_path / "tp=2, é")
+    command, _ = stage(ProbeSpec(0, workload.command, Settings(), ""), paths, {})
+    assert (
+        f'logger.tensorboard_dir="{paths.work}"' in subprocess.check_output(command, text=True).splitlines()
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "wrapped"),
+    [
+        ("torchrun", True),
+        ("docker run img torchrun", False),
+        ("docker run img {shim} torchrun", True),
+        ("env PYTHONPATH=/mine torchrun", False),
+    ],
+)
+def test_torchtitan_0_4_gets_the_wrapper_wherever_the_hook_can_be_imported(line, wrapped):
+    workload = prepared(f"{line} -m torchtitan.train --module m --config c --resume-step 7")
+    tail = "--module m --config c --output-dir {probe_dir}"
+    assert " ".join(workload.command).endswith(tail + " --module autotune_hook.torchtitan_recipe" * wrapped)
+    assert any("checkpointer.folder" in note for note in workload.notes) != wrapped
+
+
+def test_pyxis_variables_name_the_container_and_keep_their_mounts():
+    env = {"PYXIS_CONTAINER_IMAGE": "i", "PYXIS_CONTAINER_MOUNTS": "/a:/a"}
+    command = into_container(["srun", "job"], Path("/p"), env)
+    assert command == ["srun", "--container-mounts=/a:/a,/p:/p", "{shim}", "job"]
+    command = into_container(["srun", "--container-mounts=/b:/b", "job"], Path("/p"), env)
+    assert command == ["srun", "--container-mounts=/b:/b,/p:/p", "{shim}", "job"]
+
+
+@pytest.mark.parametrize("mounted", [True, False])
+def test_a_job_starts_in_a_running_container_where_the_shim_is_not_mounted(tmp_path, mounted):
+    paths = ProbePaths(tmp_path)
+    spec = ProbeSpec(
+        7, ("srun", "--container-name=c", "sh", "-c", "echo got $AUTOTUNE_PROBE"), Settings(), ""
+    )
+    command, _ = stage(spec, paths, {})
+    if not mounted:
+        paths.shim.unlink()
+    done = subprocess.run(command[3:], capture_output=True, text=True, check=True)
+    assert (done.stdout, "not mounted" in done.stderr) == (("got 7\n", False) if mounted else ("got\n", True))
 
 
 def test_bridge_does_not_resume_from_its_recipes_folder():
@@ -140,12 +233,12 @@ def test_says_when_a_shell_script_hides_the_arguments(tmp_path, framework):
 
 def test_a_shell_script_that_passes_its_arguments_on_may_hide_a_save(tmp_path):
     (tmp_path / "train.sh").write_text(f'{MEGATRON} --save /c "$@"')
-    assert "--log-interval 1 --eval-iters 0 --save {probe_dir}" in launched("bash train.sh", "Megatron-LM")
+    assert f"{QUIET} --finetune --save {{probe_dir}}" in launched("bash train.sh", "Megatron-LM")
 
 
 def test_placeholders_keep_their_places():
     line = launched("docker run --rm img {shim} python pretrain_gpt.py --save /c {args}")
-    assert line == "docker run --rm img {shim} python pretrain_gpt.py --log-interval 1 --eval-iters 0 {args}"
+    assert line == f"docker run --rm img {{shim}} python pretrain_gpt.py {QUIET} {{args}}"
 
 
 @settings(max_examples=25)
@@ -156,7 +249,7 @@ def test_editing_a_shell_script_changes_no_other_word(text, nested):
     script += '\\\n 2>&1 --save "$A" --data="$A" | cat # c'
     command = ["bash", "-ec", shlex.join(["sh", "-c", script]) if nested else script]
     output = subprocess.check_output(with_args(prepare(command, None).command, ["--flag"]))
-    added = ["--log-interval", "1", "--eval-iters", "0", "--flag"]
+    added = [*QUIET.split(), "--flag"]
     assert json.loads(output) == ["pretrain_gpt.py", f"--name={text}", "--data=x y", *added]
 
 
@@ -200,7 +293,8 @@ def test_framework_names():
     with pytest.raises(InputError, match="Did you mean torchtitan"):
         prepared("python train.py", "torchtitn")
     assert launched(f"{MEGATRON} --save /c", "none") == f"{MEGATRON} --save /c"
-    assert "steps_per_print" in logging_hint("deepspeed")
+    assert {*KNOWN, "builtin", "none"} == set(FRAMEWORKS)
+    assert '"steps_per_print": 1 and "log_level": "info"' in logging_hint("deepspeed")
     assert "--step-regex" in logging_hint(None)
 
 
@@ -211,3 +305,20 @@ def test_framework_names():
 def test_the_examples_plan_safe_probes(example, override):
     script = Path(__file__).parents[2] / "examples" / example / "run.sh"
     assert override in subprocess.check_output([script, "--dry-run", "--stack", "8xh100"], text=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "seen", "present", "absent"),
+    [
+        ("", {}, "bridge.ddp.overlap_grad_reduce", "bridge.overlap_grad_reduce"),
+        ("", {"comm_overlap": "true"}, "bridge.overlap_grad_reduce", "bridge.ddp.overlap_grad_reduce"),
+        ("comm_overlap.bucket_size=9", {}, "bridge.overlap_grad_reduce", "bridge.grad_reduce_in_fp32"),
+        ("mixed_precision.fp8=null", {}, "bridge.grad_reduce_in_fp32", "bridge.overlap_grad_reduce"),
+    ],
+)
+def test_bridge_is_searched_through_the_sections_that_its_recipe_has(options, seen, present, absent):
+    workload = prepared(f"torchrun run_recipe.py {options}")
+    stack = Stack(device="cuda", capability="9.0", ranks=8, facts=workload.facts | seen)
+    dropped = narrow(catalogue(), stack, inherited={}, command=workload.command, allow_precision=True).dropped
+    assert present not in dropped
+    assert absent in dropped
