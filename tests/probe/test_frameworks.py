@@ -319,6 +319,8 @@ def test_the_examples_plan_safe_probes(example, override):
 def test_bridge_is_searched_through_the_sections_that_its_recipe_has(options, seen, present, absent):
     workload = prepared(f"torchrun run_recipe.py {options}")
     stack = Stack(device="cuda", capability="9.0", ranks=8, facts=workload.facts | seen)
-    dropped = narrow(catalogue(), stack, inherited={}, command=workload.command, allow_precision=True).dropped
+    dropped = narrow(
+        catalogue(), stack, inherited={}, survey=None, command=workload.command, allow_precision=True
+    ).dropped
     assert present not in dropped
     assert absent in dropped
