@@ -25,6 +25,7 @@ flags:
     description: Registers every allocator segment with NCCL, so that collectives can skip a copy.
     values: [1]
     default: 0
+    numerics: rounding
     promise: 0.5
   TORCH_NCCL_CUDA_EVENT_CACHE:
     description: Reuses CUDA events between collectives.

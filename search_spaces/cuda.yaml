@@ -35,7 +35,7 @@ flags:
     promise: 0.3
     source: torch aten/src/ATen/cuda/CublasHandlePool.cpp
   CUBLASLT_WORKSPACE_SIZE:
-    description: cuBLASLt's scratch memory, in KiB. Recent torch shares it with cuBLAS, whose size then caps it.
+    description: cuBLASLt's scratch memory, in KiB; 1024 in most releases of torch. Recent ones cap it at cuBLAS's.
     values: [32768]
     type: integer
     min: 0

@@ -23,7 +23,7 @@ flags:
   MALLOC_MMAP_THRESHOLD_:
     description: >-
       Bytes from which glibc maps each allocation afresh and pays its page faults again. Unset, it adapts by
-      itself, up to 32 MiB.
+      itself, up to 32 MiB, and the trim threshold with it.
     values: [33554432]
     type: c-integer
     harmful: "<= 131072"

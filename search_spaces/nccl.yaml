@@ -2,8 +2,10 @@ title: NCCL
 shared: {needs: [gpu, nccl], type: nccl-integer, numerics: none, affects: [step-time], source: NCCL user guide}
 flags:
   NCCL_NVLS_ENABLE:
-    description: Lets NVSwitch do reductions (NVLink SHARP). It frees SMs and takes GPU memory; 2 decides by itself.
-    values: [0, 1]
+    description: >-
+      Lets NVSwitch do reductions (NVLink SHARP). It frees SMs and takes GPU memory.
+      2 uses it where it is supported, and 1 only skips that check.
+    values: [0]
     default: 2
     legal: [0, 1, 2]
     versions: {nccl: ">=2.17"}
@@ -51,7 +53,8 @@ flags:
     source: NCCL src/init.cc
   NCCL_CGA_CLUSTER_SIZE:
     description: How many of NCCL's thread blocks are scheduled together as one cluster; 0 turns clusters off.
-    values: [0, 2, 4]
+    values: [0, 2]
+    default: 4
     ordered: true
     min: 0
     max: 8
@@ -60,7 +63,7 @@ flags:
     promise: 0.5
     source: NCCL src/init.cc
   NCCL_NVLS_NCHANNELS:
-    description: Channels given to NVLink SHARP collectives. Not in NCCL's user guide.
+    description: Channels given to NVLink SHARP collectives; 16 on Hopper, 24 or 32 on Blackwell. Not in NCCL's user guide.
     values: [8, 16, 32]
     ordered: true
     versions: {nccl: ">=2.17"}
@@ -80,7 +83,7 @@ flags:
     source: NCCL src/transport/nvls.cc
   NCCL_ALGO:
     description: Limits the algorithms that NCCL's cost model picks from, for all collectives or, from 2.24, for one.
-    values: [Ring, ^NVLS, "allreduce:tree"]
+    values: [Ring, ^NVLS, "ring,tree;allreduce:tree"]
     type: nccl-algorithms
     numerics: rounding
     promise: 0.7
@@ -108,6 +111,7 @@ flags:
     values: [256]
     min: 64
     max: 512
+    numerics: rounding
     promise: 0.3
     source: NCCL src/graph/tuning.cc
   NCCL_MIN_P2P_NCHANNELS:
@@ -124,7 +128,9 @@ flags:
     needs: [nodes, send-recv]
     source: NCCL src/graph/paths.cc
   NCCL_P2P_NET_CHUNKSIZE:
-    description: Bytes in each piece of a send or receive between nodes. Pipeline stages tend to gain from larger ones.
+    description: >-
+      Bytes in each piece of a send or receive between nodes, at most an eighth of NCCL_BUFFSIZE. Pipeline stages
+      tend to gain from larger ones.
     values: [524288, 2097152]
     default: 131072
     ordered: true
@@ -133,7 +139,7 @@ flags:
     promising: {pp: "> 1"}
     source: NCCL src/init.cc
   NCCL_P2P_NVL_CHUNKSIZE:
-    description: Bytes in each piece of a send or receive over NVLink. Not in NCCL's user guide.
+    description: Bytes in each piece of a send or receive over NVLink, at most an eighth of NCCL_BUFFSIZE. Not in NCCL's user guide.
     values: [1048576]
     default: 524288
     needs: [nvlink, send-recv]

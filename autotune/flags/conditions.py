@@ -95,7 +95,8 @@ class _Parser:
                 raise error_at(self._source, name, f"{name} takes a list of conditions.")
             parts = [self.condition(item, name) for item in test]
             return _any(parts) if name == "any" else _all(parts)
-        self.names += [factor.strip() for factor in name.split("*")] if "*" in name else [name]
+        factors = (factor.strip() for factor in name.split("*"))
+        self.names += [factor for factor in factors if not factor.isdecimal()] if "*" in name else [name]
         return self._test(name, test)
 
     def _test(self, name: str, test: Any) -> Check:
@@ -144,7 +145,8 @@ class _Parser:
             return compare((*have, 0, 0)[: len(want)], want) if have else None
 
         def numbers(world: World) -> bool | None:
-            left = [value for factor in factors if (value := number(world.get(factor))) is not None]
+            texts = (factor if factor.isdecimal() else world.get(factor) for factor in factors)
+            left = [value for text in texts if (value := number(text)) is not None]
             right = number(world.get(operand)) if bound is None else bound
             return None if right is None or len(left) < len(factors) else compare(math.prod(left), right)
 

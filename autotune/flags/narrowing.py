@@ -75,6 +75,11 @@ def narrow(
     rules = Rules(constraints, space.known, world, present)
     warnings = list(_baseline_warnings(space, present, removable, world, dimensions, rules))
     warnings += _allocator_name_warning(env, stack)
+    if stack.facts.get("te_attention") == "unfused":
+        warnings.append(
+            "Transformer Engine runs this job's attention unfused, which is slow and takes much memory. "
+            "Run the job with NVTE_DEBUG=1 NVTE_DEBUG_LEVEL=2 to see why it passed over its other backends."
+        )
     while unseen and (advice := _advice_against_listed(space, dimensions, rules)):
         constraints.remove(advice)
         rules = Rules(constraints, space.known, world, present)

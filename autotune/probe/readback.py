@@ -1,12 +1,19 @@
 """What libraries print about the settings that they really got, and about the hardware that they found."""
 
 import re
+from collections.abc import Mapping
 
 _NCCL_VALUE = re.compile(r"\b(NCCL_\w+) set by environment to (.*)")
 _TE_DISABLED = re.compile(r"Disabling [\w ]{1,60} due to (NVTE_\w+)=(\w+)\s*$")
+"""Printed only where the user asks for NVTE_DEBUG_LEVEL=2."""
+_TE_BACKEND = re.compile(r"Running with (Flash|Fused|Unfused)\w*Attention backend")
 _NOT_PRELOADED = "from LD_PRELOAD cannot be preloaded"
 _NETWORK = re.compile(r"NCCL INFO Using network (.+)")
 _NETWORKS = {"socket": "socket", "ib": "ib", "libfabric": "efa"}
+_RING = re.compile(r"Pattern 4, .* bw (?!0\.10*/)\S+, type (?!LOC)(\w+)/")
+"""How a ring joins the GPUs of a node. LOC is a single GPU, and a bandwidth of 0.1 a search that failed."""
+_LASTING = {"nvlink": "true", "te_attention": "unfused"}
+"""Communicators and layers can differ, and these hold of the job if they hold of one."""
 
 
 def library_values(line: str) -> dict[str, str | None]:
@@ -22,8 +29,18 @@ def library_values(line: str) -> dict[str, str | None]:
     return {"LD_PRELOAD": None} if _NOT_PRELOADED in line else {}
 
 
-def observations(line: str) -> dict[str, str]:
-    """Facts about the job, by the names of `FACTS`."""
+def observations(line: str, known: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Facts about the job, by the names of `FACTS`, with which to update those `known` from earlier lines."""
+    return {
+        name: value
+        for name, value in _facts(line).items()
+        if not known or (name, known.get(name)) not in _LASTING.items()
+    }
+
+
+def _facts(line: str) -> dict[str, str]:
+    if "Running with " in line and (match := _TE_BACKEND.search(line)):
+        return {"te_attention": match[1].lower()}
     if "NCCL INFO" not in line:
         return {}
     if match := _NETWORK.search(line):
@@ -31,6 +48,6 @@ def observations(line: str) -> dict[str, str]:
         return next(
             ({"network": kind} for word, kind in _NETWORKS.items() if re.search(rf"\b{word}", name)), {}
         )
-    if "NVLS multicast support is available" in line or re.search(r"type NV[LB]/", line):
-        return {"nvlink": "true"}
-    return {}
+    if match := _RING.search(line):
+        return {"nvlink": "true" if match[1] in ("NVL", "NVB") else "false"}
+    return {"nvlink": "true"} if "NVLS multicast support is available" in line else {}

@@ -129,6 +129,18 @@
   never: {NCCL_ALGO: {matches: ":"}, nccl: "< 2.24"}
   reason: NCCL_ALGO takes entries for single functions only from NCCL 2.24 on.
 - id: C16
+  # No list for all functions, and no entry for broadcast. See vllm-project/vllm, pull request 58179.
+  never: {NCCL_ALGO: &some-functions {matches: '^(?!.*broadcast:)[^;]*:'}, NCCL_PROTO: {matches: '^[^;:]+(;|$)'}, nccl: ">= 2.31"}
+  reason: >-
+    From NCCL 2.31 on, this NCCL_ALGO with NCCL_PROTO leaves the functions that it does not name without an
+    algorithm. Start it with a list for all of them, as in ring,tree;allreduce:tree.
+- id: C16
+  never: {NCCL_ALGO: *some-functions, nccl: ">= 2.31"}
+  severity: warning
+  reason: >-
+    From NCCL 2.31 on, an NCCL_ALGO that names only some functions fails wherever NCCL_PROTO is set too. Start it
+    with a list for all of them, as in ring,tree;allreduce:tree.
+- id: C16
   never:
     NCCL_ALGO: {matches: '(^|:)nvls(tree)?(,nvls(tree)?)?(;|$)'}
     any: [{NCCL_NVLS_ENABLE: 0}, {NCCL_PROTO: {matches: '^(ll(128)?(,ll(128)?)?|\^.*simple.*)$'}}]
@@ -170,7 +182,27 @@
   never: {MALLOC_TRIM_THRESHOLD_: "> 131072", MALLOC_MMAP_THRESHOLD_: [null, "<= 131072"]}
   severity: warning
   reason: MALLOC_TRIM_THRESHOLD_ pins the mmap threshold at 128 KiB unless MALLOC_MMAP_THRESHOLD_ raises it.
+- id: C23
+  never: {MALLOC_MMAP_THRESHOLD_: "> 131072", MALLOC_TRIM_THRESHOLD_: [null, "<= 131072"]}
+  severity: warning
+  reason: MALLOC_MMAP_THRESHOLD_ pins the trim threshold at 128 KiB unless MALLOC_TRIM_THRESHOLD_ raises it.
 - id: C24
   if: {any: [{python.gc_interval: "> 0"}, {megatron.manual_gc_interval: "> 0"}, {bridge.manual_gc_interval: "> 0"}]}
   inert: [python.gc_threshold]
   reason: The threshold has no effect once automatic collection is off.
+- id: C25
+  never: {NCCL_P2P_NET_CHUNKSIZE: {given: "> 0"}, NCCL_P2P_NET_CHUNKSIZE * 8: "> NCCL_BUFFSIZE"}
+  severity: warning
+  reason: NCCL cuts NCCL_P2P_NET_CHUNKSIZE down to an eighth of NCCL_BUFFSIZE.
+- id: C25
+  never: {NCCL_P2P_NVL_CHUNKSIZE: {given: "> 0"}, NCCL_P2P_NVL_CHUNKSIZE * 8: "> NCCL_BUFFSIZE"}
+  severity: warning
+  reason: NCCL cuts NCCL_P2P_NVL_CHUNKSIZE down to an eighth of NCCL_BUFFSIZE.
+- id: C26
+  never: {NCCL_NVLS_NCHANNELS: 16, capability: 9}
+  severity: warning
+  reason: NCCL_NVLS_NCHANNELS=16 is the default on Hopper.
+- id: C26
+  never: {CUBLAS_WORKSPACE_CONFIG: ":4096:8", capability: 9, deterministic: {not: true}}
+  severity: warning
+  reason: CUBLAS_WORKSPACE_CONFIG=:4096:8 is the default size on Hopper.

@@ -21,9 +21,9 @@
     - when: {any: *model-parallel, capability: ">= 10"}
       set: {CUDA_DEVICE_MAX_CONNECTIONS: 32}
     - when: {pp: "> 1"}
-      set: {NCCL_P2P_NET_CHUNKSIZE: 2097152}
+      set: {NCCL_P2P_NET_CHUNKSIZE: 524288}  # published as 2 MiB, which NCCL cuts to this
     - when: {nccl_ub: true}
-      set: {NCCL_NVLS_ENABLE: 1, NCCL_CTA_POLICY: 1}
+      set: {NCCL_NVLS_ENABLE: 2, NCCL_CTA_POLICY: 1}  # published as 1, which only skips a check
     - when: {gpu: {matches: GB200}}
       set: {NCCL_NET_GDR_LEVEL: PHB, NCCL_NET_GDR_C2C: 1}
 
@@ -35,7 +35,7 @@
     TORCH_NCCL_HIGH_PRIORITY: 1
     NCCL_NVLS_ENABLE: 0
     NCCL_GRAPH_REGISTER: 0
-    NCCL_P2P_NET_CHUNKSIZE: 2097152
+    NCCL_P2P_NET_CHUNKSIZE: 524288  # published as 2 MiB, which NCCL cuts to this
     NVTE_FWD_LAYERNORM_SM_MARGIN: 20
     NVTE_BWD_LAYERNORM_SM_MARGIN: 20
     PYTORCH_CUDA_ALLOC_CONF.expandable_segments: "True"

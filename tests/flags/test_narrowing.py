@@ -219,3 +219,61 @@ def test_dead_and_inert_variables_are_told_apart():
     assert dead_reason("LORA_A2A", Stack())
     assert dead_reason("NCCL_CROSS_NIC", H100) is dead_reason("MINE", H100) is None
     assert inert_reason("NCCL_CROSS_NIC", H100) == "needs more than one node"
+
+
+def test_a_baseline_with_unfused_attention_is_warned_of():
+    assert not narrowed(catalogue(), replace(H100, facts={"te_attention": "fused"})).warnings
+    (warning,) = narrowed(catalogue(), replace(H100, facts={"te_attention": "unfused"})).warnings
+    assert "attention unfused" in warning
+
+
+def test_no_probe_is_spent_on_what_equals_the_baseline_on_hopper():
+    stack = replace(H100, facts={"deterministic": "false"})
+    hopper, blackwell = (narrowed(catalogue(), replace(stack, capability=c)).domain for c in ("9.0", "10.0"))
+
+    def tried(domain, name):
+        (dimension,) = (dimension for dimension in domain.dimensions if dimension.name == name)
+        return [value for value in dimension.values if value != dimension.baseline]
+
+    assert tried(hopper, "NCCL_NVLS_ENABLE") == ["0"]
+    assert tried(hopper, "NCCL_CGA_CLUSTER_SIZE") == ["0", "2"]
+    assert tried(hopper, "NCCL_NVLS_NCHANNELS") == ["8", "32"]
+    assert tried(hopper, "CUBLAS_WORKSPACE_CONFIG") == [":4096:16"]
+    assert "16" in tried(blackwell, "NCCL_NVLS_NCHANNELS")
+
+
+@pytest.mark.parametrize(
+    ("config", "allowed"),
+    [
+        ({"NCCL_P2P_NET_CHUNKSIZE": "524288"}, True),
+        ({"NCCL_P2P_NET_CHUNKSIZE": "2097152"}, False),
+        ({"NCCL_P2P_NET_CHUNKSIZE": "2097152", "NCCL_BUFFSIZE": "8388608"}, False),
+        ({"NCCL_P2P_NET_CHUNKSIZE": "2097152", "NCCL_BUFFSIZE": "16777216"}, True),
+        ({"NCCL_P2P_NVL_CHUNKSIZE": "1048576"}, False),
+        ({"NCCL_P2P_NVL_CHUNKSIZE": "1048576", "NCCL_BUFFSIZE": "8388608"}, True),
+        ({"NCCL_BUFFSIZE": "2097152"}, True),
+        ({"MALLOC_MMAP_THRESHOLD_": "33554432"}, False),
+        ({"MALLOC_TRIM_THRESHOLD_": "268435456"}, False),
+        ({"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TRIM_THRESHOLD_": "268435456"}, True),
+    ],
+)
+def test_flags_that_work_only_with_another(config, allowed):
+    result = narrowed(catalogue(), replace(H100, nodes=2))
+    assert all(value in values(result)[name] for name, value in config.items())
+    assert result.domain.allows(config) == allowed
+
+
+def test_from_nccl_2_31_an_algorithm_for_one_function_needs_a_list_for_the_rest(space_of):
+    new, both = replace(H100, nccl="2.31.2"), {"NCCL_ALGO": "allreduce:tree", "NCCL_PROTO": "Simple"}
+    assert not broken_constraints(Settings(both), H100)
+    assert "without an algorithm" in broken_constraints(Settings(both), new)[0]
+    for harmless in ({"NCCL_ALGO": "ring,tree;allreduce:tree"}, {"NCCL_PROTO": "allreduce:simple"}):
+        assert not broken_constraints(Settings(both | harmless), new)
+    space = space_of("flags: {NCCL_ALGO: ['allreduce:tree', 'ring,tree;allreduce:tree']}")
+    assert len(values(narrowed(space, H100))["NCCL_ALGO"]) == 3
+    assert values(narrowed(space, new))["NCCL_ALGO"] == (None, "ring,tree;allreduce:tree")
+
+
+def test_flags_that_can_cut_a_reduction_up_differently_may_change_rounding():
+    for name in ("NCCL_NTHREADS", "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"):
+        assert catalogue().loss_tolerance({name: "1"}) == 0.01

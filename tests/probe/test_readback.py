@@ -6,6 +6,8 @@ import pytest
 from autotune.probe.readback import library_values, observations
 
 NCCL = "3: node:12:34 [0] NCCL INFO "
+GRAPH = "Pattern {}, crossNic 0, nChannels 12, bw {}/20.000000, type {}/PIX, sameChannels 1"
+TE = "[INFO     | DotProductAttention]: Running with "
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,33 @@ def test_the_real_loaders_complaint(require):
         ("Using network AWS Libfabric", {"network": "efa"}),
         ("NVLS multicast support is available on dev 0", {"nvlink": "true"}),
         ("NVLS multicast support is not available on dev 0", {}),
+        (GRAPH.format(4, "20.000000", "NVL"), {"nvlink": "true"}),
+        (GRAPH.format(4, "12.000000", "PHB"), {"nvlink": "false"}),
+        (GRAPH.format(4, "48.000000", "LOC"), {}),
+        (GRAPH.format(4, "0.100000", "SYS"), {}),
+        (GRAPH.format(5, "0.000000", "PIX"), {}),
     ],
 )
 def test_observations(text, facts):
     assert observations(NCCL + text) == facts
+
+
+@pytest.mark.parametrize(
+    ("text", "backend"),
+    [
+        ("FlashAttention backend (version 2.7.4)", "flash"),
+        ("FusedAttention backend (sub-backend 1)", "fused"),
+        ("UnfusedDotProductAttention backend", "unfused"),
+    ],
+)
+def test_the_attention_backend_that_transformer_engine_chose(text, backend):
+    assert observations(TE + text) == {"te_attention": backend}
+
+
+def test_a_later_communicator_or_layer_hides_neither_nvlink_nor_unfused_attention():
+    lines = [NCCL + GRAPH.format(4, "20.000000", link) for link in ("PHB", "NVL", "SYS")]
+    lines += [f"{TE}{kind}Attention backend" for kind in ("Flash", "UnfusedDotProduct", "Fused")]
+    facts = {}
+    for line in lines:
+        facts |= observations(line, facts)
+    assert facts == {"nvlink": "true", "te_attention": "unfused"}
