@@ -46,8 +46,21 @@ def _device(kind: str | None) -> torch.device:
     if kind == "cpu" or (kind is None and not torch.cuda.is_available()):
         return torch.device("cpu")
     if not torch.cuda.is_available():
-        raise InputError(f"The job is planned for GPUs, but torch {torch.__version__} sees none.")
+        raise InputError(
+            f"The job is planned for GPUs, but torch {torch.__version__} sees none. {_why_no_gpu()}"
+        )
     return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+
+
+def _why_no_gpu() -> str:
+    if torch.version.cuda is None:
+        return "It is a CPU build. Run ./install where the GPUs are, or `TORCH_BUILD=cu12 ./install`."
+    if (devices := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
+        return f"CUDA_VISIBLE_DEVICES={devices} hides them all."
+    return (
+        f"It is built for CUDA {torch.version.cuda}, and the usual cause is a driver too old for that: "
+        "CUDA 13 needs 580, and CUDA 12 needs 525. ./install on this machine picks a build for its driver."
+    )
 
 
 def join_ranks(device: torch.device) -> None:

@@ -138,6 +138,9 @@ def gpu_layout(shape: Shape, wishes: Wishes, stack: Stack) -> Layout:
         notes.append("That may not fit.")
     if best.recipe.lora and "lora" not in wishes.recipe:
         notes.append("Training every weight would not fit, so this is LoRA.")
+    if not _has_te(stack) and wishes.recipe.get("te", AUTO) == AUTO:
+        found = f"{stack.te} is older than {_OLDEST_TE}" if stack.te else "is not installed"
+        notes.append(f"Transformer Engine {found}: `./install te` adds it, and its flags to the search.")
     return replace(best, notes=tuple(notes))
 
 
@@ -170,12 +173,15 @@ def _deepest(layouts: list[Layout], room: float) -> Layout | None:
     return None
 
 
+def _has_te(stack: Stack) -> bool:
+    return stack.te is not None and not _older(stack.te, _OLDEST_TE)
+
+
 def _with_te(chosen: dict[str, Any], stack: Stack) -> dict[str, Any]:
     """Settles the options of Transformer Engine that are `AUTO`."""
     options = _TE_OFF | {"te": AUTO} | chosen
     if options["te"] == AUTO:
-        usable = stack.te is not None and not _older(stack.te, _OLDEST_TE)
-        options["te"] = usable and chosen["bf16"] and not chosen.get("compile")
+        options["te"] = _has_te(stack) and chosen["bf16"] and not chosen.get("compile")
     if options["fp8"] == AUTO:
         possible = [name for name in ("mxfp8", "delayed") if options["te"] and not _fp8_obstacle(name, stack)]
         options["fp8"] = possible[0] if possible else "none"

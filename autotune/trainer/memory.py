@@ -29,7 +29,9 @@ def _weight_bytes(shape: Shape, recipe: Recipe, ranks: int) -> float:
     fp8_copies = 0 if recipe.fp8 == "none" else 2 * layer * live_layers
     if recipe.data_parallel == "ddp":
         bf16_copies = 2 * total if recipe.bf16 else 0
-        return state + fp8_copies + (0 if recipe.lora else bf16_copies + 4 * max(layer, outer))
+        # DDP starts with one bucket for all gradients, which lives on while it fills the real ones in step 2.
+        first_bucket = 0 if ranks == recipe.tp else width * adapters if recipe.lora else 4 * total
+        return state + fp8_copies + first_bucket + (0 if recipe.lora else bf16_copies + 4 * max(layer, outer))
     # The layer at work, the next one, and the buffer that it arrives in.
     gathered = width * (outer + layer * (3 if recipe.reshard else shape.layers + 1))
     reducing = 0 if recipe.lora else width * outer + (width + 4) * max(2 * layer, outer)

@@ -23,6 +23,9 @@ from autotune.trainer.tensor_parallel import TensorParallel
 from autotune.trainer.weights import local, shares, sources
 
 _LEARNING_RATE = 1e-4
+_WIDTH_PER_WARMUP_STEP = 128
+"""AdamW's first steps move a layer's output in proportion to its width. Without a warm-up to match, a wide
+model's loss jumps about and magnifies rounding, which the tuner would take for a flag's fault."""
 _ALLOCATOR_HEADROOM = 2 * 2**30
 
 
@@ -87,14 +90,17 @@ def train(model: Transformer, job: Job, mesh: DeviceMesh) -> Iterator[Tensor]:
     whole = [w for name, w in trained.items() if sources(name, job.shape, recipe.lora)[0].split is None]
     optimizer = torch.optim.AdamW(trained.values(), lr=_LEARNING_RATE, betas=(0.9, 0.95), fused=True)
     runner: nn.Module = model
-    if recipe.data_parallel == "ddp":
+    in_buckets = recipe.data_parallel == "ddp" and mesh["dp"].size() > 1
+    if in_buckets:
         runner = nn.parallel.DistributedDataParallel(
             model, process_group=mesh.get_group("dp"), gradient_as_bucket_view=True
         )
     # FSDP casts the weights as it gathers them, and LoRA's are stored in bf16.
     casts = recipe.bf16 and recipe.data_parallel == "ddp" and not recipe.lora
+    warmup_steps = max(1, job.shape.hidden // _WIDTH_PER_WARMUP_STEP)
 
-    for tokens in batches(job, mesh["dp"].size(), mesh.get_local_rank("dp")):
+    for step, tokens in enumerate(batches(job, mesh["dp"].size(), mesh.get_local_rank("dp")), 1):
+        optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(1, step / warmup_steps)
         with torch.autocast(job.device.type, torch.bfloat16, enabled=casts), model.kit.precision():
             loss = runner(tokens[:-1], tokens[1:])
         if tp.sequence:
@@ -103,7 +109,7 @@ def train(model: Transformer, job: Job, mesh: DeviceMesh) -> Iterator[Tensor]:
         if tp.sequence:
             tp.sum_gradients([local(weight.grad) for weight in whole if weight.grad is not None])
         optimizer.step()
-        optimizer.zero_grad(set_to_none=recipe.data_parallel == "fsdp")  # DDP's are views of its buckets
+        optimizer.zero_grad(set_to_none=not in_buckets)  # DDP's are views of its buckets
         yield loss.detach()
 
 
@@ -124,9 +130,7 @@ def _kit(job: Job, tp: TensorParallel) -> Kit:
     if not job.recipe.te:
         return Kit(job.shape, job.recipe, tp)
     if not importlib.util.find_spec("transformer_engine"):
-        raise InputError(
-            "Transformer Engine is not installed. Install transformer-engine[pytorch], or use te=false."
-        )
+        raise InputError("Transformer Engine is not installed. Run `./install te`, or use te=false.")
     from autotune.trainer.te_layers import TeKit
 
     return TeKit(job.shape, job.recipe, tp, job.overlap)

@@ -2,18 +2,20 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 import torch
 import torch.distributed as dist
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.distributed._tools.fsdp2_mem_tracker import FSDPMemTracker
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from autotune.trainer.memory import GIB, peak_bytes, usable_bytes
 from autotune.trainer.recipe import Recipe
 from autotune.trainer.shapes import MODELS
-from autotune.trainer.training import Job, build, make_mesh, train
+from autotune.trainer.training import Job, build, make_mesh, materialize, train
 from autotune.trainer.weights import local, shares
 
 GPU = Recipe(seq=4096, bf16=True, recompute=True, data_parallel="fsdp")
@@ -73,3 +75,16 @@ def tracked_peak(model, job, mesh):
         with FSDPMemTracker(model, steps.gi_frame.f_locals["optimizer"]) as tracker:
             next(steps)
     return tracker.get_tracker_snapshot("peak")[job.device]["Total"]
+
+
+@pytest.mark.parametrize(("hidden", "expected"), [(128, [1, 1, 1, 1, 1]), (512, [0.25, 0.5, 0.75, 1, 1])])
+def test_a_wider_model_warms_its_learning_rate_up_for_longer(hidden, expected):
+    shape = replace(LLAMA, layers=1, hidden=hidden, heads=2, kv_heads=2, head_dim=8, ffn=16, vocab=16)
+    rates = []
+    watching = register_optimizer_step_pre_hook(
+        lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"])
+    )
+    with watching, built(shape, Recipe(seq=8), 1) as (model, job, mesh):
+        materialize(model, job)
+        list(islice(train(model, job, mesh), 5))
+    assert rates == pytest.approx([1e-4 * share for share in expected])

@@ -164,3 +164,30 @@ def test_a_plan_is_refused_or_is_one_that_the_trainer_accepts(model, stack, opti
     except InputError:
         return
     assert plan(model, stack, " ".join(map("=".join, options.items())))[0] == expected
+
+
+def test_the_plan_says_how_to_get_transformer_engines_flags_where_that_would_help():
+    def advice(stack, options=""):
+        return [note for note in plan("llama2-70b", stack, options)[0].notes if "./install te" in note]
+
+    assert advice(NO_TE) == [
+        "Transformer Engine is not installed: `./install te` adds it, and its flags to the search."
+    ]
+    assert "1.13 is older than 2.0" in advice(replace(H100, te="1.13"))[0]
+    assert advice(H100) == advice(CPU) == advice(NO_TE, "te=false") == []
+
+
+@pytest.mark.parametrize(
+    ("cuda", "devices", "cause"),
+    [
+        (None, "0", "CPU build. Run ./install"),
+        ("13.0", "0", "built for CUDA 13.0.*driver too old.*install"),
+        ("13.0", "", "CUDA_VISIBLE_DEVICES= hides"),
+    ],
+)
+def test_a_torch_that_sees_no_gpu_is_explained(monkeypatch, cuda, devices, cause):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr("torch.version.cuda", cuda)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", devices)
+    with pytest.raises(InputError, match=cause):
+        parse_arguments(["--model", "llama2-7b", "--device", "cuda"])

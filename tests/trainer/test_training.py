@@ -11,7 +11,9 @@ import pytest
 import torch
 
 from autotune.records.stack import Stack
+from autotune.trainer.__main__ import parse_arguments
 from autotune.trainer.checkpoint import write
+from autotune.trainer.memory import peak_bytes
 from autotune.trainer.planning import plan_workload
 from autotune.trainer.recipe import Recipe
 from autotune.trainer.shapes import MODELS
@@ -68,15 +70,18 @@ def one_thread(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
-def launch(folder, ranks, cases):
-    folder.mkdir()
-    (folder / "cases.json").write_text(json.dumps({name: words.split() for name, words in cases.items()}))
+def python(ranks):
     torchrun = (
         "-m torch.distributed.run --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
     )
-    launcher = [*torchrun.split(), f"--nproc-per-node={ranks}"] if ranks > 1 else []
+    return [sys.executable, *([*torchrun.split(), f"--nproc-per-node={ranks}"] if ranks > 1 else [])]
+
+
+def launch(folder, ranks, cases):
+    folder.mkdir()
+    (folder / "cases.json").write_text(json.dumps({name: words.split() for name, words in cases.items()}))
     worker = Path(__file__).with_name("layout_worker.py")
-    subprocess.run([sys.executable, *launcher, worker, folder / "cases.json"], check=True, timeout=900)
+    subprocess.run([*python(ranks), worker, folder / "cases.json"], check=True, timeout=900)
     return [torch.load(folder / f"rank{rank}.pt", weights_only=False) for rank in range(ranks)]
 
 
@@ -123,6 +128,17 @@ def test_the_planned_command_learns_and_repeats_its_losses_exactly():
     losses = [float(line.split()[-1]) for line in first.splitlines() if line.startswith("step ")]
     assert len(losses) == 12
     assert losses[-1] < losses[0] - 0.1
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_memory_estimate_covers_ddp_while_it_rebuilds_its_buckets(ranks):
+    """With real tensors and ranks, since the buckets are made in C++."""
+    shape = "layers=12,hidden=256,heads=4,kv_heads=4,head_dim=64,ffn=1024,vocab=256"
+    words = f"--model llama2-7b --shape {shape} --device cpu --seq 8 --recompute true".split()
+    worker = Path(__file__).with_name("memory_worker.py")
+    peak = int(subprocess.check_output([*python(ranks), worker, *words], text=True, timeout=600).split()[-1])
+    job, _ = parse_arguments(words)
+    assert peak < peak_bytes(job.shape, job.recipe, ranks) < 1.1 * peak
 
 
 def test_lengths_vary_in_units_that_every_rank_can_split():
