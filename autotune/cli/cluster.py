@@ -68,6 +68,7 @@ def slurm(
     from autotune.cluster import slurm
     from autotune.cluster.job import allocate
     from autotune.flags.loading import load_space
+    from autotune.probe.machine import torch_is_cpu_build
     from autotune.trainer.shapes import find_model
 
     if container_mounts and not container_image:
@@ -77,6 +78,12 @@ def slurm(
         load_space(search.request.spaces)
         if search.request.model:
             find_model(search.request.model)
+            if search.request.gpus_per_node != 0 and torch_is_cpu_build():
+                raise InputError(
+                    "The job would train with this installation's torch, a CPU build that cannot use the "
+                    "nodes' GPUs. Run `TORCH_BUILD=cu12 ./install`, or give --container-image. For the CPU "
+                    "proxy, give the search --gpus-per-node 0."
+                )
     named = {"account": account, "partition": partition, "qos": qos}
     script = slurm.batch_script(
         search,

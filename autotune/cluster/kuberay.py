@@ -17,6 +17,9 @@ _SCRIPT = PurePosixPath("/etc/autotune/search.sh")
 _NAME = re.compile(r"[a-z]([a-z0-9-]{0,45}[a-z0-9])?")  # KubeRay allows a RayJob 47 characters
 _CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "20Gi"}}}
 _NO_STATISTICS = {"name": "RAY_USAGE_STATS_ENABLED", "value": "0"}
+_OLDEST_RAY = "2.53.0"
+"""Any image with autotune has at least this. KubeRay reads `rayVersion` only to choose which features to use:
+tokens from 2.52, and health checks that need no wget from 2.53."""
 
 Manifest = dict[str, Any]
 
@@ -111,6 +114,8 @@ def _job(allocation: Allocation, image: str, claim: str) -> Manifest:
         "backoffLimit": 5,  # each retry gets a new cluster, and continues the study
         **({"activeDeadlineSeconds": allocation.time_s} if allocation.time_s else {}),
         "rayClusterSpec": {
+            "rayVersion": _OLDEST_RAY,
+            "authOptions": {"mode": "token"},  # KubeRay makes one, and gives it to every pod
             "headGroupSpec": {
                 "rayStartParams": {"num-cpus": "0", "num-gpus": "0"},
                 "template": {"spec": head},

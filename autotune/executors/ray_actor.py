@@ -34,6 +34,7 @@ class NodeActor:
         self._env = ray_environment.for_probes(os.environ, raylet.environ(), job) | {"AUTOTUNE_NODE": name}
         if gpus < gpus_present:
             self._env["CUDA_VISIBLE_DEVICES"] = ",".join(self._gpus)
+        self._machine = this_machine(with_gpus=gpus > 0)  # a failing driver makes the node unusable
         self._niceness = raylet.nice()
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._asked_at = time.monotonic()
@@ -46,7 +47,7 @@ class NodeActor:
         return version(), self._gpus
 
     def describe(self, watched: Collection[str]) -> tuple[Stack, dict[str, str]]:
-        return this_machine(), {name: self._env[name] for name in sorted(watched) if name in self._env}
+        return self._machine, {name: self._env[name] for name in sorted(watched) if name in self._env}
 
     def free_port(self) -> int:
         with socket.socket() as listener:

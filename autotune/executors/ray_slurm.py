@@ -3,7 +3,8 @@
     python -m autotune.executors.ray_slurm HEAD_HOST PORT SEARCH-ARGUMENTS...
 
 `ray symmetric-run` does not pass signals on, hides a failed start behind exit code 0, and ends by killing
-every Ray process of the node by name.
+every Ray process of the node by name. So nodes are started through Ray's private modules, and pyproject.toml
+allows only the range of releases whose two ends are tested.
 
 The end of the first task's input stops the search. A signal through srun would reach every process of the
 step, and some trainers answer SIGUSR1 by saving a checkpoint and requeueing the job.
@@ -20,8 +21,11 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
+from importlib import metadata
 from pathlib import Path
 from typing import Any
+
+from packaging.version import Version
 
 from autotune.executors.ray_environment import OBJECT_STORE_BYTES, answers, for_own_ray
 from autotune.probe import processes
@@ -29,6 +33,9 @@ from autotune.probe import processes
 _JOIN_S = 300.0
 """Nodes start minutes apart when each must first unpack a container image."""
 _JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_CONF", "SLURM_SUBMIT_DIR", "SLURM_TMPDIR")
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+"""pyxis and enroot's hook for PyTorch derive these from Slurm's."""
+_FIRST_WITH_TOKENS = Version("2.52")
 
 
 class Task:
@@ -43,7 +50,8 @@ class Task:
         self._signal = 0
         # They describe this step, and would tell a probe's launcher that it is one rank of many.
         for name in list(os.environ):
-            if name.startswith(("SLURM_", "PMI_", "PMIX_")) and name not in _JOB_VARIABLES:
+            of_step = name.startswith(("SLURM_", "PMI_", "PMIX_")) and name not in _JOB_VARIABLES
+            if of_step or name in _RANK_VARIABLES:
                 del os.environ[name]
         self._inherited = dict(os.environ)
 
@@ -134,5 +142,10 @@ class Task:
 
 
 if __name__ == "__main__":
+    if Version(found := metadata.version("ray")) < _FIRST_WITH_TOKENS:  # an image may bring its own
+        sys.exit(
+            f"Ray {found} ignores the cluster's token, so anyone who can reach the nodes could run code as "
+            f"you. Install autotune with its dependencies for {sys.executable}, which brings a newer Ray."
+        )
     with tempfile.TemporaryDirectory(prefix="autotune-ray-", dir="/tmp") as folder:  # short, for sockets
         sys.exit(Task(sys.argv[1], int(sys.argv[2]), Path(folder)).run(sys.argv[3:]))

@@ -4,11 +4,12 @@ import csv
 import os
 import platform
 import re
+import runpy
 import shutil
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from importlib import metadata
+from importlib import metadata, util
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +90,15 @@ def torch_mismatch(driver: str | None, torch_cuda: str | None) -> str | None:
         f"machine has {driver}. {f'{remedy}, or update' if branch >= _OLDEST_DRIVER[12] else 'Update'} "
         "the driver."
     )
+
+
+def torch_is_cpu_build() -> bool:
+    """Whether the installed torch can use no GPU anywhere. Not every such build has `+cpu` in its version."""
+    spec = util.find_spec("torch")
+    if not spec or not spec.origin:
+        return False
+    build = runpy.run_path(str(Path(spec.origin).with_name("version.py")))
+    return not (build.get("cuda") or build.get("hip"))
 
 
 def this_machine(with_gpus: bool = True) -> Stack:

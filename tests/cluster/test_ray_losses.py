@@ -84,3 +84,16 @@ def test_an_autoscaler_is_waited_for_unless_it_can_never_give_enough(tmp_path):
         assert "its autoscaler cannot add enough" in search.run("--nodes", 2, code=2).stderr
         search.run()
         assert [(probe.outcome, probe.gpus) for probe in search.probes] == [("ok", 2)] * 2
+
+
+def test_a_node_whose_nvidia_smi_fails_is_named_with_its_message(tmp_path):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho Driver/library version mismatch; exit 18\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    with Sandbox() as sandbox:
+        ray = RayCluster(sandbox)
+        ray.add_node("a", num_gpus=1, env={"PATH": f"{tmp_path}:{sandbox.env['PATH']}"})
+        message = " ".join(
+            Tuner(sandbox, tmp_path, ["--ray-address", ray.address]).run(code=1).stderr.split()
+        )
+    assert "Cannot use node a" in message
+    assert "Driver/library version mismatch" in message

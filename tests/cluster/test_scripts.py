@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from packaging.version import Version
 
 from autotune.cluster.job import Allocation, Search, seconds, shell_words
 from autotune.cluster.kuberay import ray_job
@@ -138,6 +140,43 @@ def test_the_ray_job_fits_kuberays_schema():
     schema = json.loads(Path(__file__).with_name("rayjob_schema.json").read_text())
     *_, job = yaml.safe_load_all(ray_job(search_of("train"), JOB, "image", None).text)
     jsonschema.validate(job, schema)
+
+
+def test_the_ray_job_has_a_token_and_promises_only_the_oldest_ray_that_autotune_allows():
+    *_, job = yaml.safe_load_all(ray_job(search_of("train"), JOB, "image", None).text)
+    cluster = job["spec"]["rayClusterSpec"]
+    floor = re.search(r'"ray>=([\d.]+)', (Path(__file__).parents[2] / "pyproject.toml").read_text())[1]
+    assert cluster["authOptions"] == {"mode": "token"}
+    assert Version(cluster["rayVersion"]) == Version(floor) >= Version("2.53")
+
+
+def test_a_ray_without_tokens_starts_no_cluster(tmp_path):
+    (tmp_path / "ray-2.51.1.dist-info").mkdir()
+    (tmp_path / "ray-2.51.1.dist-info" / "METADATA").write_text("Name: ray\nVersion: 2.51.1\n")
+    command = [sys.executable, "-m", "autotune.executors.ray_slurm", "127.0.0.1", "1"]
+    # Without Slurm's variables, a task that got past the check would fail before it started Ray.
+    done = subprocess.run(command, env={"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith("Ray 2.51.1 ignores the cluster's token")
+
+
+@pytest.mark.parametrize(
+    ("cuda", "options", "code"),
+    [
+        (None, ["--gpus-per-node", 8, "--"], 2),
+        (None, ["--"], 2),
+        (None, ["--", "--gpus-per-node", 0], 0),
+        (None, ["--container-image", "image", "--"], 0),
+        ("12.8", ["--gpus-per-node", 8, "--"], 0),
+    ],
+)
+def test_the_built_in_trainer_is_not_queued_with_a_cpu_torch(cli, tmp_path, cuda, options, code):
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch" / "__init__.py").touch()
+    (tmp_path / "torch" / "version.py").write_text(f"cuda = {cuda!r}")
+    env = {"PYTHONPATH": str(tmp_path)}
+    done = cli("cluster", "slurm", *options, "--model", "llama2-7b", code=code, env=env)
+    assert ("TORCH_BUILD=cu12 ./install" in done.stderr, "#SBATCH" in done.stdout) == (bool(code), not code)
 
 
 def test_an_existing_claim_is_used_and_not_written():

@@ -54,6 +54,18 @@ def test_a_search_on_ray_is_cut_off_requeued_and_finishes(slurm, tmp_path):
     assert TOKEN not in output + (tmp_path / "job.sh").read_text()
 
 
+def test_a_probe_does_not_inherit_the_rank_that_pyxis_gives_rays_task(slurm, tmp_path):
+    (tmp_path / "space.yaml").write_text("flags: {A: [1, 2]}")
+    search = ["--study", "study", "--space", "space.yaml", "--probes", 1, "--steps", 5]
+    job = ["--step-regex", r"step (\S+)", "--", "sh", "-c", "env; seq 5 | sed 's/.*/step 1.0/'"]
+    env = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "2", "MINE": "kept"}
+    command = [*AUTOTUNE, "cluster", "slurm", "--submit", "--", *search, *job]
+    number = slurm.sandbox.run(command, tmp_path, env).stdout.strip()
+    wait_for(lambda: slurm.job_state(number) in ("COMPLETED", "FAILED"), "the job to end", timeout_s=400)
+    (log,) = tmp_path.glob("study/probes/*/output.log")
+    assert {line.partition("=")[0] for line in log.read_text().splitlines()} & env.keys() == {"MINE"}
+
+
 def test_a_command_that_is_srun_runs_without_ray_and_leaves_no_step(slurm, tmp_path):
     search = Tuner(slurm.sandbox, tmp_path, ["--probes", 16], ["--seconds", 0.5, "--endless"])
     start = search.job.index("--") + 1
