@@ -28,13 +28,14 @@ def tune(
     gpus_per_node: int | None = None,
     ray_address: str | None = None,
     seed: int = 0,
+    allow_writes: Sequence[str | Path] = (),
 ) -> Preset:
     """Run or continue a search, as `autotune search` does with the options of the same names.
 
     Progress goes to the logger "autotune". Raises AutotuneError where the command would fail.
     """
     given = dict(locals())
-    for name in ("command", "spaces"):
+    for name in ("command", "spaces", "allow_writes"):
         if isinstance(given[name], (str, Path)):
             raise InputError(f"{name} takes a list, not one string.")
     given["command"] = [str(word) for word in command]

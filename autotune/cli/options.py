@@ -1,6 +1,7 @@
 """Options that several commands share, and the reading of their values."""
 
 import math
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -38,6 +39,9 @@ Timeout = Annotated[str | None, option("10m", "The longest probe. Default: from 
 StepRegex = Annotated[str | None, option("RE", "Read step times from the output: one group, in seconds.")]
 Framework = Annotated[str | None, option("NAME", "The job's framework, if it is not detected; or none.")]
 Facts = Annotated[list[str] | None, option("NAME=VALUE", "A fact about the job, such as tp=4.", "--fact")]
+AllowWrites = Annotated[
+    list[str] | None, option("PATH", "Let probes change this existing file or folder. Repeatable.")
+]
 Nodes = Annotated[int | None, option("N", "Nodes a probe.", min=1)]
 GpusPerNode = Annotated[int | None, option("G", "GPUs a node. Default: all.", min=0)]
 Executor = Annotated[str | None, option("local|ray", "Where probes run.")]
@@ -57,6 +61,7 @@ def request_of(given: dict[str, Any]) -> "Request":
         "command": ("command", tuple),
         "spaces": ("spaces", lambda paths: tuple(map(str, paths))),
         "warm_start": ("warm_starts", lambda paths: tuple(map(str, paths))),
+        "allow_writes": ("allow_writes", absolute_paths),
         "trainer": ("trainer", _pairs),
         "facts": ("facts", parse_facts),
         "probe_args": ("probe_args", _words),
@@ -118,6 +123,12 @@ def share(text: str, option: str) -> float:
     if rest or not 0 <= value < (1 if percent else 0.1):
         raise InputError(f"{option} takes a percentage such as 0.5%, not {text!r}.")
     return value
+
+
+def absolute_paths(paths: Sequence[str]) -> tuple[str, ...]:
+    if "" in paths:  # as from a variable that is not set; it would stand for the whole working folder
+        raise InputError("--allow-writes takes a path, and was given an empty one.")
+    return tuple(os.path.abspath(os.path.expanduser(path)) for path in paths)
 
 
 def _choice(text: str, option: str, valid: Sequence[str]) -> str:

@@ -14,6 +14,7 @@ def resume(
     time: options.Time = None,
     gpu_hours: options.GpuHours = None,
     ray_address: options.RayAddress = None,
+    allow_writes: options.AllowWrites = None,
 ) -> None:
     """Continue a study, or extend it with a larger budget."""
     from autotune.cli.closing import closing_lines
@@ -21,5 +22,8 @@ def resume(
     from autotune.tuning import searching
 
     with Screen() as screen:
-        result = searching.resume(study, options.budget_of(probes, time, gpu_hours), screen, ray_address)
+        budget = options.budget_of(probes, time, gpu_hours)
+        result = searching.resume(
+            study, budget, screen, ray_address, options.absolute_paths(allow_writes or ())
+        )
     print(*closing_lines(result), sep="\n")

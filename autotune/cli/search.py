@@ -43,6 +43,7 @@ def search(
     ] = None,
     framework: options.Framework = None,
     facts: options.Facts = None,
+    allow_writes: options.AllowWrites = None,
     nodes: options.Nodes = None,
     gpus_per_node: options.GpusPerNode = None,
     executor: options.Executor = None,

@@ -33,6 +33,7 @@ def verify(
     step_regex: options.StepRegex = None,
     framework: options.Framework = None,
     facts: options.Facts = None,
+    allow_writes: options.AllowWrites = None,
     nodes: options.Nodes = None,
     gpus_per_node: options.GpusPerNode = None,
     executor: options.Executor = None,

@@ -5,10 +5,12 @@ from __future__ import annotations
 import atexit
 import gc
 import os
+import posix
 import sys
 import time
 
 from . import settings
+from .losses import Losses
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ class Reporter:
         self._written += len(line)
         try:
             # Opened afresh each time: NFS shows a write to other hosts only once the file is closed.
-            file = os.open(f"{self._folder}/{process}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+            file = posix.open(f"{self._folder}/{process}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
             try:
                 os.write(file, line)
             finally:
@@ -89,6 +91,8 @@ def install(options: dict[str, Any]) -> None:
     reporter = Reporter(options["folder"], options["watched"])
     steps = settings.steps()
     timer = None
+    losses = Losses(steps)
+    steps.before_backward = losses.keep
 
     def after_step() -> None:
         nonlocal timer
@@ -96,11 +100,12 @@ def install(options: dict[str, Any]) -> None:
             if timer is None:
                 from .timing import StepTimer  # most processes of a job never step
 
-                timer = StepTimer(reporter, steps, options)
+                timer = StepTimer(reporter, steps, losses, options)
             timer.after_step()
         except Exception as error:  # the job can still be timed by its log
             print(f"autotune: the hook gave up: {error!r}", file=sys.stderr)
-            steps.listeners[steps.listeners.index(after_step)] = steps.before_backward = lambda: None
+            steps.listeners[steps.listeners.index(after_step)] = lambda: None
+            steps.before_backward = lambda loss: None
 
     steps.listeners.append(after_step)  # first, so that a collection falls into the next step
     settings.apply(options["python"])

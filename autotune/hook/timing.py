@@ -15,14 +15,17 @@ from functools import partial
 from typing import Any
 
 from . import stack
+from .losses import Losses
 from .report import Reporter
 from .settings import Steps
 
 
 class StepTimer:
-    def __init__(self, reporter: Reporter, steps: Steps, options: dict[str, Any]) -> None:
+    def __init__(self, reporter: Reporter, steps: Steps, losses: Losses, options: dict[str, Any]) -> None:
         self._reporter = reporter
         self._steps = steps
+        self._losses = losses
+        self._backward_at: float | None = None  # when this step's first backward pass began
         self._collect_at = options.get("collect_at", ())
         self._generation = options.get("generation", 2)
         torch: Any = sys.modules.get("torch")
@@ -30,7 +33,7 @@ class StepTimer:
         self._cuda = bool(torch and torch.cuda.is_initialized())
         self._on_device: Callable[[], Any] = contextlib.nullcontext
         if self._cuda:  # a script may move its model without ever making that device current
-            self._on_device = partial(self._torch.cuda.device, _training_device(self._torch, steps))
+            self._on_device = partial(self._torch.cuda.device, _training_device(self._torch, steps, losses))
         self._outside_torch = 0
         self._waiting: deque[tuple[dict[str, Any], Any, Any]] = deque()
         self._previous: Any = None
@@ -42,29 +45,31 @@ class StepTimer:
             reporter.send("stack", **stack.describe(self._torch, steps.optimizer))
         gc.callbacks.append(self._on_collection)
         atexit.register(self._at_exit)
-        steps.before_backward = self._catch_up  # or a long step would be heard of a whole step late
+        steps.before_backward = self._before_backward
 
     def after_step(self) -> None:
         with self._on_device():
             if not self._capturing():
                 self._record()
 
-    def _catch_up(self) -> None:
-        if self._waiting:
+    def _before_backward(self, loss: Any) -> None:
+        self._backward_at = self._backward_at or time.time()
+        self._losses.keep(loss)
+        if self._waiting:  # or a long step would be heard of a whole step late
             with self._on_device():
                 if not self._capturing():
                     self._send_finished()
 
     def _record(self) -> None:
         count = self._steps.count
-        loss = self._loss()
+        loss = self._losses.take(self._torch)
         if self._cuda:
             moment = self._torch.cuda.Event(enable_timing=True)
             moment.record()
         else:
             moment = time.perf_counter()
-        lead_s = (self._steps.backward_at or self._at) - self._at
-        self._at = time.time()
+        lead_s = (self._backward_at or self._at) - self._at
+        self._at, self._backward_at = time.time(), None
         record = dict(self._gc, at=self._at, lead_s=lead_s, **self._memory())
         self._gc = dict.fromkeys(self._gc, 0)
         self._waiting.append((record, moment, loss))
@@ -77,15 +82,6 @@ class StepTimer:
     def _capturing(self) -> bool:
         """Recording or querying an event would spoil a CUDA graph."""
         return bool(self._cuda and self._torch.cuda.is_current_stream_capturing())
-
-    def _loss(self) -> Any:
-        """The sum over the step's backward passes. From a GPU it arrives in the background."""
-        losses = [loss.to_local() if hasattr(loss, "to_local") else loss for loss in self._steps.losses]
-        on_gpu = [loss.reshape(()).float().cuda() for loss in losses if getattr(loss, "is_cuda", False)]
-        if on_gpu:
-            return self._torch.stack(on_gpu).sum().to("cpu", non_blocking=True)
-        real = [loss for loss in losses if not getattr(loss, "is_meta", False)]
-        return sum(map(float, real)) if real else None
 
     def _send_finished(self) -> None:
         while self._waiting and (not self._cuda or self._waiting[0][1].query()):
@@ -126,8 +122,8 @@ class StepTimer:
             self._send_finished()
 
 
-def _training_device(torch: Any, steps: Steps) -> int:
+def _training_device(torch: Any, steps: Steps, losses: Losses) -> int:
     groups = steps.optimizer.param_groups if steps.optimizer else []
-    tensors = [*(weight for group in groups for weight in group["params"]), *steps.losses]
+    tensors = [*(weight for group in groups for weight in group["params"]), *losses.kept, steps.loss]
     indices = (tensor.device.index for tensor in tensors if getattr(tensor, "is_cuda", False))
     return int(next(indices, torch.cuda.current_device()))

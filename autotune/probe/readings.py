@@ -9,13 +9,14 @@ from typing import Any
 
 from autotune.probe.failures import Failure
 from autotune.probe.readers.reader import choose_format
-from autotune.records.launch import Event
+from autotune.records.launch import Event, FileChanges
 from autotune.records.stack import Stack
 
 Record = dict[str, Any]
 
 WHOLE_RUN = ("wall", "nccl-tests")
 """Sources that give one figure, when the job ends."""
+_LOG_AHEAD = 5
 
 
 @dataclass
@@ -132,6 +133,23 @@ class Readings:
     def nodes(self) -> tuple[str, ...]:
         return tuple(sorted({rank.stack["node"] for rank in self.ranks}))
 
+    @property
+    def files(self) -> list[FileChanges]:
+        return [FileChanges(**end["files"]) for end in self.exits]
+
+    @property
+    def hook_counts_steps(self) -> bool:
+        """Whether the hook has timed steps, and has not stood still since while the output showed more."""
+        if not (count := self.count("hook")):
+            return False
+        latest = min(rank.steps[-1]["at"] for rank in self.ranks)
+        for records in self._timed.values():
+            # A log may have several records a step, and a pipe may deliver them late.
+            early = bisect(records, latest, key=lambda record: record["at"])
+            if min(len(records) - early, len(records) - count) >= _LOG_AHEAD + 3 * early / count:
+                return False
+        return True
+
     def from_exits(self, name: str) -> Record:
         return {key: value for end in self.exits for key, value in end[name].items()}
 
@@ -139,7 +157,7 @@ class Readings:
         """Where step times come from, if any have come."""
         if has_regex:
             return "regex"
-        if self.count("hook"):
+        if self.hook_counts_steps:
             return "hook"
         return choose_format({name: self.count(name) for name, _ in self._timed})
 
@@ -193,7 +211,7 @@ class Readings:
 
     def resident(self, source: str) -> list[list[tuple[float, int]]]:
         """Host memory against the step: of each rank, and of all the processes of each node."""
-        marks = self.trace("hook" if self.count("hook") else source).marks
+        marks = self.trace("hook" if self.hook_counts_steps else source).marks
         nodes = [{bisect(marks, at): size for at, size in series} for series in self._resident.values()]
         ranks = [{n: step["host"] for n, step in enumerate(rank.steps)} for rank in self.ranks]
         return [list(series.items()) for series in ranks + nodes]

@@ -1,14 +1,17 @@
 """Turns a probe's specification into a folder, a command line and an environment."""
 
+import os
 import re
 import shlex
 import shutil
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from autotune import hook
+from autotune.hook.protection import library_caches
 from autotune.probe.srun import into_container
 from autotune.records.launch import ProbeSpec
 
@@ -43,23 +46,48 @@ class ProbePaths:
         return self.hook / "reports"
 
     @property
+    def overlay(self) -> Path:
+        """Takes the job's changes to the user's files."""
+        return self.hook / "overlay"
+
+    @property
+    def journal(self) -> Path:
+        return self.overlay / "journal"
+
+    @property
     def shim(self) -> Path:
         return self.hook / "shim.sh"
 
 
+def write_rule(
+    spec: ProbeSpec, paths: ProbePaths, inherited: Mapping[str, str], cwd: str
+) -> tuple[list[str], list[list[float]]]:
+    """Return the paths that a probe may change and the times of the study's probes, for `Protection`."""
+    work = Path(cwd).resolve()
+    caches = (Path(cwd, cache).resolve() for cache in library_caches({**inherited, **spec.settings.env}))
+    allowed = [paths.folder, paths.hook, *(cache for cache in caches if not work.is_relative_to(cache))]
+    for path in (Path(cwd, path) for path in spec.allowed_writes):
+        allowed += [path, Path(os.path.realpath(path.parent), path.name)]  # what a link names, and the link
+    real = [*map(str, allowed), *map(os.path.realpath, allowed)]
+    return sorted(set(real)), [*map(list, spec.probe_times), [time.time(), sys.float_info.max]]
+
+
 def stage(
-    spec: ProbeSpec, paths: ProbePaths, inherited: Mapping[str, str]
+    spec: ProbeSpec, paths: ProbePaths, inherited: Mapping[str, str], rule: Sequence[object] = ((), ())
 ) -> tuple[list[str], dict[str, str]]:
     """Write the hook and the shim, and return the command and environment to launch."""
     for leftover in (paths.work, paths.hook):
         shutil.rmtree(leftover, ignore_errors=True)
     paths.work.mkdir(parents=True)
     paths.reports.mkdir(parents=True)
+    paths.overlay.mkdir()
+    paths.journal.touch()
     # The copy keeps the files' times, so that their compiled forms stay valid and no rank compiles them.
     shutil.copytree(_HOOK_SOURCE, paths.hook / "autotune_hook")
     options = {"watched": [], **spec.hook, "folder": str(paths.reports), "python": spec.settings.python}
     (paths.hook / "sitecustomize.py").write_text(
-        "from autotune_hook import report, settings\n"
+        "from autotune_hook import file_guard, report, settings\n"
+        f"file_guard.install({os.path.realpath(paths.overlay)!a}, *{rule!a})\n"
         f"try:\n    settings.chain()\nfinally:\n    report.install({options!a})\n"
     )
 

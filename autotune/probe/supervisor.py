@@ -17,13 +17,17 @@ import sys
 import tempfile
 import time
 from collections import deque
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from autotune.errors import AutotuneError
+from autotune.hook.protection import Protection
 from autotune.probe import processes
+from autotune.probe.file_watch import FileWatch, read_journal
 from autotune.probe.machine import visible_gpus
 from autotune.probe.output import Log, Output
-from autotune.probe.staging import ProbePaths, stage
+from autotune.probe.staging import ProbePaths, stage, write_rule
 from autotune.records.config import Settings
 from autotune.records.launch import ProbeSpec
 
@@ -62,7 +66,7 @@ class Supervisor:
                 else:
                     with contextlib.ExitStack() as cleanup:
                         ending = self._run(spec, order["env"], order["cwd"], cleanup)
-            except OSError as error:
+            except (OSError, AutotuneError) as error:
                 ending = {"reason": f"cannot set the probe up: {error}"}
             if self._signalled:
                 ending = {"reason": "its supervisor was told to stop"}
@@ -90,7 +94,10 @@ class Supervisor:
         if os.pathsep in folder:  # PYTHONPATH cannot name such a folder
             paths = ProbePaths(paths.folder, Path(cleanup.enter_context(tempfile.TemporaryDirectory())))
         cleanup.callback(shutil.rmtree, paths.hook, ignore_errors=True)
-        command, env = stage(spec, paths, inherited)
+        cwd = spec.cwd if spec.cwd and os.path.isdir(spec.cwd) else cwd
+        rule = write_rule(spec, paths, inherited, cwd)
+        command, env = stage(spec, paths, inherited, rule)
+        watch = FileWatch(command, env, cwd, Protection(*rule)) if spec.watch_files else None
         if spec.folder:
             log = Log(cleanup.enter_context(paths.log.open("wb", buffering=0)).write, spec.secrets)
         else:
@@ -103,7 +110,7 @@ class Supervisor:
             job = subprocess.Popen(
                 command,
                 env=env,
-                cwd=spec.cwd if spec.cwd and os.path.isdir(spec.cwd) else cwd,
+                cwd=cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -122,9 +129,9 @@ class Supervisor:
                     if job.returncode is None:
                         processes.signal_descendants(signal.SIGKILL)
         log.close()
-        return (
-            ending | output.finish(None if ending["stopped"] else ending["code"]) | {"log_error": log.error}
-        )
+        files = read_journal(paths.journal)
+        ending |= {"log_error": log.error, "files": asdict(watch.changes(files) if watch else files)}
+        return ending | output.finish(None if ending["stopped"] else ending["code"])
 
     def _follow(
         self, job: "subprocess.Popen[bytes]", began: float, deadline_s: float, log: Log, output: Output

@@ -38,6 +38,26 @@ class ProbeSpec:
     """Masked in the log."""
     deadline_s: float | None = None
     """The supervisor ends the probe by itself after this long, in case the tuner is suspended."""
+    allowed_writes: tuple[str, ...] = ()
+    """The user's files and folders that the probe may change."""
+    probe_times: tuple[tuple[float, float], ...] = ()
+    """When the study's probes began and ended, so that the files which they made can be told apart."""
+    watch_files: bool = False
+    """Whether to compare the job's files before and after the launch."""
+
+
+@dataclass(frozen=True)
+class FileChanges:
+    """What a probe did to the files outside its own folder on one node, by absolute path."""
+
+    diverted: list[str] = field(default_factory=list)
+    """The job changed or deleted a copy of these."""
+    refused: list[str] = field(default_factory=list)
+    created: list[str] = field(default_factory=list)
+    changed: dict[str, str] = field(default_factory=dict)
+    """The user's files that really did change, each with how."""
+    unwatched: list[str] = field(default_factory=list)
+    """Folders that were too large to compare."""
 
 
 @dataclass(frozen=True)

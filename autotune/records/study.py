@@ -51,6 +51,7 @@ class Request:
     share_nodes: bool = False
     cluster_wait_s: float = 600.0
     storage: str | None = None
+    allow_writes: tuple[str, ...] = ()
 
     def is_full(self, probe: Probe) -> bool:
         """Whether a probe ran the real command, where others run the cheaper one of `probe_args`."""

@@ -1,6 +1,7 @@
 """Prepares each launch of a study, and judges what comes back."""
 
 import math
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -29,7 +30,7 @@ _FIRST_TIMEOUT_S = 3600.0
 _USUAL_THRESHOLD = 2000
 _LIBRARY_LOGS = {
     "NCCL_DEBUG": "INFO",
-    "NCCL_DEBUG_SUBSYS": "INIT,ENV",
+    "NCCL_DEBUG_SUBSYS": "INIT,ENV,GRAPH",
     "NVTE_DEBUG": "1",
     "NVTE_DEBUG_LEVEL": "1",
 }
@@ -114,6 +115,11 @@ class Bench:
             hook,
             self._secrets,
             deadline_s=flight.timeout_s + 10,
+            allowed_writes=request.allow_writes,
+            probe_times=tuple(
+                (p.started_at, sys.float_info.max if p.outcome == "running" else p.started_at + p.duration_s)
+                for p in (*probes, probe)
+            ),
         )
         return flight, spec
 
@@ -141,7 +147,7 @@ class Bench:
             method,
             env,
             mask_command(witness.argv) if witness else None,
-            hook_steps=readings.count("hook") > 0,
+            hook_steps=readings.hook_counts_steps,
             manual_gc=bool(witness and not witness.gc_enabled),
             first_step=readings.first_step(),
             checkpoint=guards.checkpoint_line(readings),

@@ -94,7 +94,10 @@ def outlook(probes: Sequence[Probe], left: int, gain: float | None) -> str:
 def no_steps(setup: Setup) -> str:
     if setup.request.step_regex:
         return "If the job has begun to train, check --step-regex against its log."
-    return f"If the job has begun to train: {logging_hint(setup.workload.facts.get('framework'))}"
+    return (
+        "If the job is training, its steps are out of autotune's sight: call autotune.step() after each. "
+        f"{logging_hint(setup.workload.facts.get('framework'))} If it is only slow, give --timeout."
+    )
 
 
 def failure(what: str, probe: Probe, readings: Readings, study: Path) -> str:

@@ -46,6 +46,7 @@ def check(request: Request, folder: Path, progress: Progress) -> Checkup:
     setup, probe = loop.setup, study.probes[-1]
     assert setup.survey and loop.survey_readings
     findings = [
+        *loop.file_news,
         *_findings(probe, setup.survey, loop.survey_readings),
         *opening.narrow_for(setup, space).warnings,
     ]

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import fmean
+from statistics import fmean, median
 
 from autotune.probe.readings import Record
 
@@ -34,15 +34,24 @@ class Collection:
         if not samples:
             return [n - 1 for n in held], sum(steps[n]["gc_s"] for n in held) / (self.period or math.inf)
         gap, longest = max(samples, key=lambda sample: sample[0])
+        hidden_s = _hidden(longest, [step for n, step in enumerate(steps) if n > 2 and n not in held])
         if not self.period:  # a young collection costs in proportion to what has piled up
-            return [n - 1 for n in held], longest["gc_s"] / gap
+            return [n - 1 for n in held], (longest["gc_s"] - hidden_s) / gap
         if gap > 1 and longest["freed"] > _LITTLE_GARBAGE:
             per_step = max(0.0, longest["gc_s"] - samples[0][1]["gc_s"]) / (gap - 1)
             seconds = longest["gc_s"] + per_step * (self.period - gap)
         else:
             seconds = fmean(step["gc_s"] for _, step in samples)
-        return [n - 1 for n in held], seconds / self.period
+        return [n - 1 for n in held], max(0.0, seconds - hidden_s) / self.period
 
     def _scheduled(self, n: int, step: Record) -> bool:
         """Frameworks differ by one in how they count. The job's own collections stay in its steps."""
         return bool(self.period and step["gc_s"]) and (n + 1) % self.period <= 2
+
+
+def _hidden(held: Record, others: list[Record]) -> float:
+    """Return the seconds of a step's collection during which the GPU still had queued work to do."""
+    if "gpu_peak" not in held or not others:
+        return 0.0
+    excess_s = held["seconds"] - median(step["seconds"] for step in others)
+    return float(min(held["gc_s"], max(0.0, held["gc_s"] - excess_s)))

@@ -20,6 +20,8 @@ from autotune.tuning.method import least_steps, survey_is_done
 Stop = Literal["enough", "lost", "unsound", "failed", "timeout", "budget", "interrupted"]
 
 LEAST_TIMEOUT_S = 60.0
+_FIRST_STEPS_S = 120.0
+"""The least wait for the second and third step, which may still compile or capture a graph."""
 _WORTH_SAVING_S = 1.0
 
 
@@ -78,6 +80,9 @@ class Flight:
         self._running_since = self._running_since or now
         source = self.method.source if self.method else readings.best_source(bool(self.request.step_regex))
         count = readings.count(source) if source and source not in WHOLE_RUN else 0
+        if not self._counted_at and readings.ranks and source in (None, "hook"):
+            self._counted_at = now  # the hook's first step has no time, but it ends the start-up
+            self._patience_s = max(_FIRST_STEPS_S, 2 * (now - self._running_since))
         if source and count != self._count:
             self._count, self._counted_at = count, now
             if stop := self._after_step(source, readings.started_at):
@@ -90,9 +95,10 @@ class Flight:
 
     def _after_step(self, source: str, started_at: float) -> Stop | None:
         trace = self.readings.trace(source, self.method.scale if self.method else 1.0)
-        if self._count >= 3:  # later steps can compile or evaluate, which takes as long as start-up did
+        if self._count:  # later steps can compile or evaluate, which takes as long as start-up did
             longest = max(b - a for a, b in zip([started_at, *trace.marks], trace.marks, strict=False))
-            self._patience_s = max(LEAST_TIMEOUT_S, 2 * longest, 10 * trace.pace_s)
+            least_s = LEAST_TIMEOUT_S if self._count >= 3 else _FIRST_STEPS_S
+            self._patience_s = max(least_s, 2 * longest, 10 * trace.pace_s)
         if self.method is None:
             if self.request.steps:
                 return "enough" if self._count >= self.request.steps else None

@@ -19,6 +19,7 @@ from autotune.search.planner import Goal, Launch, detectable_gain, next_launch
 from autotune.study.store import LiveStudy
 from autotune.tuning import briefing, history
 from autotune.tuning.bench import Bench
+from autotune.tuning.file_notes import FileNotes, stop_if_changed
 from autotune.tuning.flight import Flight
 from autotune.tuning.ledger import CUT_OFF, Ledger, counted, in_force
 from autotune.tuning.progress import Progress, Status
@@ -61,6 +62,8 @@ class Loop:
         self._best: float | None = None
         self._briefed = bool(study.probes)
         self._signals = Signals()
+        self._file_notes = FileNotes()
+        self.file_news: list[str] = []
         if setup.survey:
             self._set_domain()
 
@@ -137,6 +140,8 @@ class Loop:
         )
         flight, spec = self._bench.prepare(probe, slot, folder, self.setup, self.domain, study.probes)
         flight.survey_s = self._ledger().allowance_s / 4
+        has_run = any(p.outcome in ("ok", "pruned") for p in study.probes[self._first :])
+        spec = replace(spec, watch_files=flight.method is None or not has_run)
         study.begin(flight.probe, self.domain.dimensions)
         self._flights[number] = flight
         self._phase = launch.phase
@@ -151,7 +156,10 @@ class Loop:
         spent = self._ledger().allowance_s <= 0
         for flight in list(self._flights.values()):
             if flight.readings.over:
-                self._land(flight)
+                try:
+                    self._land(flight)
+                finally:
+                    self._tell_of_files(flight)
             elif flight.stop is None:
                 flight.stop = "budget" if spent else flight.reason_to_stop()
                 if not (flight.stop or flight.read_back) and flight.readings.count("hook") >= 3:
@@ -192,6 +200,12 @@ class Loop:
             self._save(survey=setup.survey)
         self._react(probe, flight)
 
+    def _tell_of_files(self, flight: Flight) -> None:
+        for news in self._file_notes.news(flight.readings.files):
+            self.file_news.append(news)
+            self._progress.warn(news)
+        stop_if_changed(flight.readings.files, flight.probe.number)
+
     def _blame(self, probe: Probe, flight: Flight) -> Probe:
         """The flags or the node, where the message alone would mislead."""
         probes = self._study.probes
@@ -208,10 +222,10 @@ class Loop:
         probes, request = self._study.probes, self.setup.request
         if probe.outcome == "interrupted" and not self._signals.number and probe.reason != CUT_OFF:
             raise AutotuneError(f"Probe {probe.number} was lost: {probe.reason}. Run the same command again.")
-        if flight.is_silent and flight.stop in ("budget", "timeout") and probe.outcome != "node_failed":
-            raise self._failure(
-                f"{briefing.no_steps(self.setup)}\nThe baseline showed no step", probe, flight
-            )
+        stalled = flight.method is None and probe.outcome == "timeout"
+        if stalled or (flight.is_silent and flight.stop == "budget" and probe.outcome != "node_failed"):
+            what = "showed no step" if flight.is_silent else "stopped showing steps"
+            raise self._failure(f"{briefing.no_steps(self.setup)}\nThe baseline {what}", probe, flight)
         failure = flight.readings.failure
         if failure and flight.method is None and probe.outcome == "ok" and flight.stop is None:
             self._progress.warn(f"The baseline's exit code is 0, but it printed: {failure.line}")
@@ -294,6 +308,10 @@ class Loop:
                     if event.number in self._flights:
                         self._flights[event.number].readings.feed(event)
         for flight in list(self._flights.values()):
+            try:
+                self._tell_of_files(flight)
+            except AutotuneError as harm:
+                self._progress.warn(str(harm))
             ends = flight.readings.exits
             if ends and not any(end["code"] or end["stopped"] for end in ends):
                 flight.stop = None  # it finished by itself before our order came

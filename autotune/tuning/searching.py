@@ -56,7 +56,13 @@ def search(
         return _run(study, request, space, progress, invocation)
 
 
-def resume(folder: Path, budget: Budget, progress: Progress, ray_address: str | None = None) -> Result:
+def resume(
+    folder: Path,
+    budget: Budget,
+    progress: Progress,
+    ray_address: str | None = None,
+    allow_writes: Sequence[str] = (),
+) -> Result:
     """Repeats the stored search, from the folder in which it was started."""
     folder = folder.absolute() if not _started_here(folder) else folder
     old = Study.open(folder).setup
@@ -67,7 +73,12 @@ def resume(folder: Path, budget: Budget, progress: Progress, ray_address: str | 
         )
     if not old.space:
         raise InputError(f"{folder} holds a verification, not a search. Repeat the verify command instead.")
-    request = replace(old.request, budget=budget, ray_address=ray_address or old.request.ray_address)
+    request = replace(
+        old.request,
+        budget=budget,
+        ray_address=ray_address or old.request.ray_address,
+        allow_writes=tuple(dict.fromkeys((*old.request.allow_writes, *allow_writes))),
+    )
     with contextlib.ExitStack() as cleanup:
         if os.path.isdir(old.cwd):
             cleanup.callback(os.chdir, os.getcwd())

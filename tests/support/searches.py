@@ -79,3 +79,13 @@ def fake_gpus(folder, *used_mib):
     tool.write_text(f"#!/bin/sh\ncat '{folder}/gpus.csv'\n")
     tool.chmod(0o755)
     return {"PATH": f"{tool.parent}:{os.environ['PATH']}"}
+
+
+def contents(folder):
+    """Each file's bytes, each link's target and each folder, by relative path."""
+    return {
+        str(path.relative_to(folder)): path.readlink()
+        if path.is_symlink()
+        else path.is_dir() or path.read_bytes()
+        for path in folder.rglob("*")
+    }
