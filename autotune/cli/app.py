@@ -10,6 +10,7 @@ from autotune.errors import AutotuneError, Interrupted
 from autotune.masking import mask
 
 _COMMANDS = (
+    "doctor",
     "search",
     "check",
     "resume",

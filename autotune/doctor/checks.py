@@ -1,0 +1,243 @@
+"""The checks of `autotune doctor`, which the GPU tests run too. To add one, add a row to `CHECKS`."""
+
+import contextlib
+import json
+import os
+import platform
+import queue
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal
+
+import psutil
+
+from autotune.doctor import jobs
+from autotune.errors import AutotuneError, Interrupted
+from autotune.probe.link import SupervisorLink
+from autotune.probe.machine import driver_version, torch_mismatch, visible_gpus
+from autotune.probe.readings import Readings
+from autotune.records import units
+from autotune.records.config import Settings
+from autotune.records.launch import Event, ProbeSpec
+
+_LAUNCH_S = 60.0
+_TIMING_TOLERANCE = 0.02
+_FREE_GPUS = "Probes need a working nvidia-smi and idle GPUs. CUDA_VISIBLE_DEVICES chooses among them."
+_REPORT = "Report this, with the output of `autotune doctor --json`."
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    status: Literal["ok", "failed", "skipped"]
+    detail: str
+    remedy: str | None = None
+
+
+class _Skipped(Exception):
+    """The check does not apply to this machine."""
+
+
+class _NotLaunched(AutotuneError):
+    """The supervisor could not start a job."""
+
+
+class Machine:
+    """Launches the doctor's jobs in a scratch folder, through a real supervisor."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+
+    def launch(self, job: Callable[[], object], settings: Settings | None = None) -> tuple[Any, Readings]:
+        """Return what a job printed and what autotune saw of it. Raise if it failed."""
+        events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        readings, settings = Readings(), settings or Settings()
+        spec = ProbeSpec(
+            0,
+            ("{python}", "-m", jobs.__name__, job.__name__),
+            settings,
+            str(self.folder / job.__name__),
+            str(self.folder),
+            hook={"watched": list(settings.env)},
+            deadline_s=_LAUNCH_S,
+        )
+        with contextlib.closing(
+            SupervisorLink(events.put, {"AUTOTUNE_GPU_WAIT_S": "3", **os.environ})
+        ) as link:
+            link.start(spec)
+            while not readings.over:
+                readings.feed(events.get())
+        if readings.lost:
+            raise _NotLaunched(f"Nothing could be launched: {readings.lost[0]}.")
+        (end,) = readings.exits
+        printed = [line.removeprefix(jobs.MARK) for line in end["tail"] if line.startswith(jobs.MARK)]
+        if end["stopped"] or end["code"] or not printed:
+            cause = readings.failure and (readings.failure.line or readings.failure.cause)
+            raise AutotuneError(f"The job failed: {cause or f'it had not ended after {_LAUNCH_S:.0f} s'}")
+        return json.loads(printed[-1]), readings
+
+    @cached_property
+    def _torch(self) -> dict[str, Any] | AutotuneError:
+        try:
+            return dict(self.launch(jobs.stack)[0])
+        except Interrupted:
+            raise
+        except AutotuneError as error:
+            return error
+
+    def torch(self, *, required: bool = False) -> dict[str, Any]:
+        """Return torch's version, its CUDA and the GPUs that it can use. Without it, fail or skip."""
+        if isinstance(self._torch, AutotuneError):
+            raise self._torch if required else _Skipped("the launch that tries torch failed")
+        return self._torch
+
+    def require_gpu(self) -> None:
+        if not self.torch()["gpus"]:
+            raise _Skipped("torch sees no GPU")
+
+
+def _expect(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise AutotuneError(otherwise)
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _versions(machine: Machine) -> str:
+    found = {
+        "autotune": _version("autotune-flags"),
+        "Python": platform.python_version(),
+        "torch": machine.torch(required=True)["torch"],
+        "Optuna": _version("optuna"),
+        "Ray": _version("ray"),
+    }
+    _expect(found["Optuna"], "Optuna is not installed.")
+    return ", ".join(f"{name} {version or 'not installed'}" for name, version in found.items())
+
+
+def _driver(machine: Machine) -> str:
+    if (driver := driver_version()) is None:
+        raise _Skipped("there is no NVIDIA driver")
+    cuda = machine.torch()["cuda"]
+    if not machine.torch()["gpus"] and (mismatch := torch_mismatch(driver, cuda)):
+        raise AutotuneError(mismatch)
+    return f"driver {driver} runs torch's CUDA {cuda}"
+
+
+def _gpus(machine: Machine) -> str:
+    shown, usable = visible_gpus(os.environ), machine.torch()["gpus"]
+    if not (shown or usable):
+        raise _Skipped("there is no GPU")
+    _expect(
+        len(shown) == usable,
+        f"nvidia-smi shows {units.counted(len(shown), 'GPU')}, and torch can use {usable}.",
+    )
+    return f"{usable} x {shown[0].name}"
+
+
+def _transformer_engine(machine: Machine) -> str:
+    machine.require_gpu()
+    if not (version := _version("transformer_engine")):
+        raise _Skipped("it is not installed, so its flags are not searched; `./install te` adds it")
+    machine.launch(jobs.transformer_engine)
+    return f"{version} trains a layer"
+
+
+def _file_guard(machine: Machine) -> str:
+    machine.torch()
+    files = [machine.folder / name for name in ("model.pt", "model.safetensors", "old.pt")]
+    for file in files:
+        file.write_text(file.name)
+    seen, _ = machine.launch(jobs.saving)
+    harmed = [file.name for file in files if not file.exists() or file.read_bytes() != file.name.encode()]
+    _expect(not harmed, f"A probe changed {', '.join(harmed)}.")
+    _expect(seen["unaware"], "A probe could not read back what it had saved.")
+    return "files survive torch.save, safetensors and deletion"
+
+
+def _step_times(machine: Machine) -> str:
+    machine.torch()
+    seen, readings = machine.launch(jobs.timing)
+    steps_s = readings.trace("hook").seconds
+    _expect(len(steps_s) == jobs.STEPS + 2, f"The hook timed {len(steps_s)} steps of {jobs.STEPS + 2}.")
+    hook_s, clock_s = sum(steps_s[2:]), seen["seconds"]
+    told = f"{jobs.STEPS} steps took {hook_s:.3f} s by the hook and {clock_s:.3f} s by a synchronised clock"
+    _expect(abs(hook_s - clock_s) <= _TIMING_TOLERANCE * clock_s + seen["slack_s"], f"{told}.")
+    return told
+
+
+def _graph_replay(machine: Machine) -> str:
+    machine.require_gpu()
+    seen, readings = machine.launch(jobs.graphs)
+    told = f"{readings.count('hook') + 1} steps of {seen['steps']} were counted"
+    _expect(readings.count("hook") + 1 == seen["steps"], f"{told}.")
+    return told
+
+
+def _read_back(machine: Machine) -> str:
+    env = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+    if on_gpu := machine.torch()["gpus"]:
+        env |= {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True", "NCCL_BUFFSIZE": "2097152"}
+        env |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,ENV"}
+    settings = Settings(env, ("PYTORCH_ALLOC_CONF", "NCCL_DEBUG_FILE"), python={"gc_threshold": 12345})
+    seen, readings = machine.launch(jobs.flags, settings)
+    _expect(readings.ranks, "The hook did not report.")
+    rank = readings.ranks[0]
+    arrived = {
+        "variables": rank.env == env,
+        "threads": seen["threads"] == 1,
+        "gc": rank.gc_threshold == 12345,
+    }
+    if on_gpu:
+        arrived["the allocator"] = seen["expandable"]
+        arrived["NCCL"] = readings.from_exits("values").get("NCCL_BUFFSIZE") == env["NCCL_BUFFSIZE"]
+    missing = [name for name, did in arrived.items() if not did]
+    _expect(not missing, f"These settings did not arrive, or could not be read back: {', '.join(missing)}.")
+    return f"settings arrive and are read back: {', '.join(arrived)}"
+
+
+def _clean_up(machine: Machine) -> str:
+    pid = machine.launch(jobs.orphan)[0]["pid"]
+    with contextlib.suppress(psutil.NoSuchProcess):
+        _expect(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE, f"Process {pid} outlived its probe.")
+    return "a process that ignores SIGTERM ends with its probe"
+
+
+CHECKS: dict[str, tuple[Callable[[Machine], str], str]] = {
+    "versions": (
+        _versions,
+        "Run ./install again, or `pip install .` in the environment that has your torch.",
+    ),
+    "driver": (_driver, "Get nvidia-smi to run, then run ./install again: it picks a torch for the driver."),
+    "gpus": (_gpus, "Check nvidia-smi and CUDA_VISIBLE_DEVICES, and run ./install again on this machine."),
+    "transformer-engine": (_transformer_engine, "Build it for this torch with `./install te`, or remove it."),
+    "file-guard": (_file_guard, f"Turn saving off in your job, or point it at {{probe_dir}}. {_REPORT}"),
+    "step-times": (_step_times, f"Print step times in your job, and give --step-regex. {_REPORT}"),
+    "graph-replay": (
+        _graph_replay,
+        f"Call autotune.step() after each step of a job with CUDA graphs. {_REPORT}",
+    ),
+    "read-back": (_read_back, "Look for a sitecustomize or nccl.conf on this machine that overrides them."),
+    "clean-up": (_clean_up, f"Run each search in a job or container of its own, which ends them. {_REPORT}"),
+}
+"""By name, the function that returns what it found or raises, and the remedy for a failure."""
+
+
+def run_check(name: str, machine: Machine) -> Result:
+    check, remedy = CHECKS[name]
+    try:
+        return Result(name, "ok", check(machine))
+    except _Skipped as why:
+        return Result(name, "skipped", str(why))
+    except Interrupted:
+        raise
+    except AutotuneError as error:
+        return Result(name, "failed", str(error), _FREE_GPUS if isinstance(error, _NotLaunched) else remedy)
