@@ -47,7 +47,7 @@ def test_one_large_effect_is_found_under_heavy_one_sided_noise_and_mostly_alone(
         job = timed(lambda flags, rng=rng: (0.5 if "C" in flags else 1) * (1 + 0.2 * rng.pareto(4)))
         ends.append(simulate(switches(8), job, 30, seed=seed).conclusion)
     assert all(end.verdict == "improved" and end.effects[0].flag == "C" for end in ends)
-    assert sum(end.flags == {"C": "1"} for end in ends) >= 8
+    assert sum(end.flags == {"C": "1"} for end in ends) >= 9
 
 
 def test_idle_flags_seldom_stay_beside_a_gain_of_ten_times_the_noise():
@@ -105,8 +105,8 @@ def test_crashes_are_learnt_and_never_repeated(seed):
     job = noisy(lambda flags: None if "B" in flags else a_gains(flags))
     study = simulate(switches(10), job, 40, seed=seed)
     crashes = [frozenset(probe.flags) for probe in study.probes if probe.outcome == "oom"]
-    assert 0 < len(crashes) == len(set(crashes)) <= 7
-    assert study.conclusion.effects[0].flag == "A"
+    assert 0 < len(crashes) == len(set(crashes)) <= 6
+    assert study.conclusion.flags == {"A": "1"}
 
 
 def test_a_space_in_which_everything_crashes():
@@ -136,8 +136,7 @@ def test_a_slower_slot_neither_makes_nor_hides_a_gain(speedup):
         return replace(ended, cost=ended.cost * (1.1 if probe.slot == "slot0" else 1))
 
     end = simulate(switches(6), job, 40, slots=3).conclusion
-    expected = ("improved", ["A"]) if speedup > 1 else ("no_gain", [])
-    assert (end.verdict, [effect.flag for effect in end.effects[:1]]) == expected
+    assert (end.verdict, end.flags) == (("improved", {"A": "1"}) if speedup > 1 else ("no_gain", {}))
 
 
 def test_eight_slots_are_five_times_faster_and_never_explore_alike():
