@@ -2,42 +2,30 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from autotune.cli.options import request_of
-from autotune.errors import InputError
-from autotune.records.preset import Objective, Preset
-from autotune.tuning import searching
+from autotune.errors import InputError, suggest
+from autotune.options import OPTIONS, request_of
+from autotune.records.preset import Preset
 from autotune.tuning.progress import Progress
+from autotune.tuning.search import search
 
 
-def tune(
-    command: Sequence[str] = (),
-    *,
-    model: str | None = None,
-    trainer: Mapping[str, object] | None = None,
-    study: str | Path | None = None,
-    spaces: Sequence[str | Path] = (),
-    probes: int | None = None,
-    time: str | None = None,
-    gpu_hours: float | None = None,
-    objective: Objective = "step-time",
-    min_gain: str = "0.5%",
-    steps: int | None = None,
-    step_regex: str | None = None,
-    nodes: int = 1,
-    gpus_per_node: int | None = None,
-    ray_address: str | None = None,
-    seed: int = 0,
-    allow_writes: Sequence[str | Path] = (),
-) -> Preset:
+def tune(command: Sequence[str] = (), *, study: str | Path | None = None, **options: Any) -> Preset:
     """Run or continue a search, as `autotune search` does with the options of the same names.
 
-    Progress goes to the logger "autotune". Raises AutotuneError where the command would fail.
+    An option that can be repeated takes a list, as `spaces` does; `trainer` and `facts` take a dict.
+    `sampler` may also be any Optuna `BaseSampler`. Progress goes to the logger "autotune". Raises
+    AutotuneError where the command would fail.
     """
-    given = dict(locals())
-    for name in ("command", "spaces", "allow_writes"):
-        if isinstance(given[name], (str, Path)):
+    for name, value in {"command": command, **options}.items():
+        if name != "command" and name not in OPTIONS:
+            raise TypeError(f"tune() has no option {name!r}.{suggest(name, OPTIONS)}")
+        if (name == "command" or OPTIONS[name].type == list[str]) and isinstance(value, (str, Path)):
             raise InputError(f"{name} takes a list, not one string.")
-    given["command"] = [str(word) for word in command]
-    given["trainer"] = [f"{key}={value}" for key, value in (trainer or {}).items()]
-    return searching.search(request_of(given), Path(study) if study else None, Progress()).preset
+        if isinstance(value, Mapping):
+            options[name] = [f"{key}={item}" for key, item in value.items()]
+    sampler = None if isinstance(options.get("sampler"), str) else options.pop("sampler", None)
+    return search(
+        request_of(command, options), Path(study) if study else None, Progress(), (), sampler
+    ).preset

@@ -17,7 +17,7 @@ from unittest import mock
 from scipy import stats
 
 import autotune
-from autotune.probe.link import SupervisorLink
+from autotune.probe.supervisor_client import SupervisorClient
 from autotune.records.config import Settings
 from autotune.records.launch import ProbeSpec
 from autotune.study.store import Study
@@ -78,7 +78,7 @@ def probe_cycles(folder: Path) -> list[float]:
 def hook_costs(folder: Path) -> list[float]:
     """Seconds a step, in pairs of launches with and without it."""
     events: queue.SimpleQueue = queue.SimpleQueue()
-    link = SupervisorLink(events.put)
+    link = SupervisorClient(events.put)
     command, costs = (sys.executable, "-c", STEPPER), []
     for number in range(5):
         link.start(ProbeSpec(number, command, Settings(), str(folder / "probe")))

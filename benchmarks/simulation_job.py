@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from autotune.measure.steps import early_stop, steady
 from autotune.records.config import Config, Dimension, Domain, Prior
 from autotune.records.probe import Probe
 from autotune.search.noise import launch_noise
-from autotune.search.steps import early_stop, steady
 
 FLAGS = 40
 STARTUP_S = 120.0
@@ -106,5 +106,5 @@ class TrainingJob:
                 continue
             if stop and probe.phase != "confirm":
                 break
-        outcome = "pruned" if stop == "lost" and probe.phase != "confirm" else "ok"
+        outcome = "pruned" if stop == "slower" and probe.phase != "confirm" else "ok"
         return replace(probe, outcome=outcome, cost=window.mean, duration_s=startup_s + sum(steps[:count]))

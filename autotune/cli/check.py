@@ -1,35 +1,21 @@
 """`autotune check`"""
 
-import typer
+from typing import Any
 
-from autotune.cli import options
+from autotune.cli.options import Command, with_options
+from autotune.options import request_of
 
 
-def check(
-    context: typer.Context,
-    command: options.Command = None,
-    model: options.Model = None,
-    trainer: options.Trainer = None,
-    spaces: options.Spaces = None,
-    steps: options.Steps = None,
-    timeout: options.Timeout = None,
-    step_regex: options.StepRegex = None,
-    framework: options.Framework = None,
-    facts: options.Facts = None,
-    allow_writes: options.AllowWrites = None,
-    nodes: options.Nodes = None,
-    gpus_per_node: options.GpusPerNode = None,
-    executor: options.Executor = None,
-    ray_address: options.RayAddress = None,
-) -> None:
+@with_options
+def check(command: Command = None, **given: Any) -> None:
     """Launch a job once: can it be tuned, at what cost, and where?"""
     from autotune.cli.scratch import scratch_study
     from autotune.cli.screen import Screen
-    from autotune.tuning import checking
+    from autotune.tuning.check import check as run_check
 
-    request = options.request_of(options.given(context))
+    request = request_of(command, given)
     with scratch_study("check") as folder, Screen() as screen:
-        checkup = checking.check(request, folder, screen)
+        checkup = run_check(request, folder, screen)
     print("This job can be tuned.\n")
     for name, text in checkup.facts.items():
         print(f"  {name:<12} {text}")

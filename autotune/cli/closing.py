@@ -4,11 +4,10 @@ import shlex
 from collections.abc import Iterator
 
 from autotune.records import units
+from autotune.records.objective import OBJECTIVES
 from autotune.records.preset import Evidence, Preset, Ratio
-from autotune.tuning.searching import Result
-from autotune.tuning.verifying import DEFAULT_PROBES, Verification
-
-_OTHERS = {"step-time": "Step time", "startup": "Start-up", "memory": "Peak memory"}
+from autotune.tuning.result import Result
+from autotune.tuning.verify import DEFAULT_PROBES, Verification
 
 
 def closing_lines(result: Result) -> Iterator[str]:
@@ -59,13 +58,13 @@ def verification_lines(verification: Verification) -> Iterator[str]:
 def _figures(preset: Preset, evidence: Evidence) -> Iterator[str]:
     if evidence.speedup and evidence.interval:
         low, high = evidence.interval
-        name = "Memory ratio" if evidence.objective == "memory" else "Speed-up"
+        name = "Memory ratio" if OBJECTIVES[evidence.objective].is_memory else "Speed-up"
         whose = ", for the best candidate" if preset.verdict == "no_gain" else ""
         yield _row(name, f"{evidence.speedup:.3f}x (95% interval {low:.3f} to {high:.3f}){whose}")
-    for objective, ratio in evidence.others.items():
-        if ratio.interval:
+    for objective, other in OBJECTIVES.items():
+        if (ratio := evidence.others.get(objective)) and ratio.interval:
             inverse = Ratio(1 / ratio.estimate, (1 / ratio.interval[1], 1 / ratio.interval[0]))
-            yield _row(_OTHERS.get(objective, objective), _change(inverse))
+            yield _row(other.quantity.capitalize(), _change(inverse))
 
 
 def _caveats(preset: Preset, evidence: Evidence) -> Iterator[str]:
@@ -79,4 +78,4 @@ def _change(ratio: Ratio) -> str:
 
 
 def _row(name: str, text: str) -> str:
-    return f"  {name:<12} {text}"
+    return f"  {name:<13} {text}"

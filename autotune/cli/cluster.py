@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from autotune import files
-from autotune.cli import options
 from autotune.errors import InputError
+from autotune.options import OPTIONS, request_of
 
 if TYPE_CHECKING:
     from autotune.cluster.job import Search
@@ -137,20 +137,19 @@ def kuberay(
 def _search(context: typer.Context, arguments: list[str]) -> "Search":
     """Parsed as `autotune search` will, so that a mistake shows now and not after a wait in the queue."""
     from autotune.cluster.job import Search
-    from autotune.tuning.opening import check_request
+    from autotune.tuning.setup import check_request
 
     for word in ("autotune", "search"):
         arguments = arguments[1:] if arguments[:1] == [word] else arguments
     root = context.find_root()
     group: Any = root.command
     command = group.get_command(root, "search")
-    parsed = command.make_context("search", list(arguments), parent=root)
-    given = options.given(parsed)
-    request = options.request_of(given)
+    given = command.make_context("search", list(arguments), parent=root).params
+    request = request_of(given["command"], {name: given[name] for name in OPTIONS if given[name] != ()})
     check_request(request, launching=False)
     if request.ray_address:
         raise InputError("The job starts a Ray cluster of its own. Leave out --ray-address.")
-    study = str(given["study"]) if "study" in given else None
+    study = str(given["study"]) if given["study"] else None
     return Search(tuple(arguments), request, given.get("executor"), study)
 
 

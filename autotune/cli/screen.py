@@ -77,6 +77,4 @@ def _status_text(status: Status) -> str:
         parts.append(f"{status.running} running")
     if status.remaining_s and status.remaining_s > 0:
         parts.append(f"{units.duration(max(1, round(status.remaining_s)))} left")
-    if status.best:
-        parts.append(f"best so far {status.best:.3f}x, unconfirmed")
     return ", ".join(parts)

@@ -33,8 +33,8 @@ def status(
     """Show a study's state and its probes. Works beside a running search."""
     from autotune.cli.screen import probe_line
     from autotune.presets.reading import load_preset
+    from autotune.records.history import speedup
     from autotune.study.store import Study
-    from autotune.tuning.history import speedup
 
     opened = Study.open(study)
     setup, probes = opened.setup, opened.probes
@@ -59,7 +59,7 @@ def status(
     if len(probes) > _SHOWN:
         print(f"The last {_SHOWN} (--json has all):")
     for probe in probes[-_SHOWN:]:
-        print(probe_line(probe, speedup(probe, probes, setup.request) if probe.flags else None))
+        print(probe_line(probe, speedup(probe, probes, setup.request)))
     for slot, reason in setup.set_aside.items():
         print(f"Set aside {slot}: {reason}")
     if preset and preset.evidence:

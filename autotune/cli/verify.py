@@ -2,58 +2,41 @@
 
 import contextlib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from autotune.cli import options
-from autotune.cli.options import option
+from autotune.cli.options import Command, option, with_options
+from autotune.options import request_of
 
 
+@with_options
 def verify(
-    context: typer.Context,
     preset: Annotated[
         Path,
         typer.Argument(
             metavar="PRESET", help="A preset, a study, or a shell or env file.", show_default=False
         ),
     ],
-    command: options.Command = None,
-    model: options.Model = None,
-    trainer: options.Trainer = None,
+    command: Command = None,
     study: Annotated[Path | None, option("DIR", "Keep the probes in this new folder.")] = None,
-    probes: Annotated[int | None, option("N", "The most launches. Default: 15.", min=1)] = None,
-    time: Annotated[str | None, option("30m", "The most active time.")] = None,
-    gpu_hours: options.GpuHours = None,
-    objective: options.Objective = None,
-    job_steps: options.JobSteps = None,
-    min_gain: options.MinGain = None,
-    steps: options.Steps = None,
-    timeout: options.Timeout = None,
-    step_regex: options.StepRegex = None,
-    framework: options.Framework = None,
-    facts: options.Facts = None,
-    allow_writes: options.AllowWrites = None,
-    nodes: options.Nodes = None,
-    gpus_per_node: options.GpusPerNode = None,
-    executor: options.Executor = None,
-    ray_address: options.RayAddress = None,
+    **given: Any,
 ) -> None:
     """Measure whether a preset still gains, and which of its lines have died.
 
-    The exit code is 1 unless the gain is confirmed.
+    With no budget it takes up to 15 launches. The exit code is 1 unless the gain is confirmed.
     """
     from autotune.cli.closing import verification_lines
     from autotune.cli.scratch import scratch_study
     from autotune.cli.screen import Screen
     from autotune.presets.reading import load_preset
-    from autotune.tuning import verifying
+    from autotune.tuning.verify import verify as run_verify
 
     loaded = load_preset(preset)
-    inherited = {"objective": loaded.evidence.objective} if loaded.evidence else {}
-    request = options.request_of(inherited | options.given(context))
+    objective = given["objective"] or (loaded.evidence and loaded.evidence.objective)
+    request = request_of(command, given | {"objective": objective})
     with contextlib.nullcontext(study) if study else scratch_study("verify") as folder, Screen() as screen:
-        verification = verifying.verify(loaded, request, folder, screen)
+        verification = run_verify(loaded, request, folder, screen)
     print(*verification_lines(verification), sep="\n")
     if verification.measured.verdict != "improved":
         raise typer.Exit(1)

@@ -16,9 +16,9 @@ import psutil
 
 from autotune.doctor import jobs
 from autotune.errors import AutotuneError, Interrupted
-from autotune.probe.link import SupervisorLink
+from autotune.measure.readings import Readings
 from autotune.probe.machine import driver_version, torch_mismatch, visible_gpus
-from autotune.probe.readings import Readings
+from autotune.probe.supervisor_client import SupervisorClient
 from autotune.records import units
 from autotune.records.config import Settings
 from autotune.records.launch import Event, ProbeSpec
@@ -65,7 +65,7 @@ class Machine:
             deadline_s=_LAUNCH_S,
         )
         with contextlib.closing(
-            SupervisorLink(events.put, {"AUTOTUNE_GPU_WAIT_S": "3", **os.environ})
+            SupervisorClient(events.put, {"AUTOTUNE_GPU_WAIT_S": "3", **os.environ})
         ) as link:
             link.start(spec)
             while not readings.over:
@@ -73,8 +73,8 @@ class Machine:
         if readings.lost:
             raise _NotLaunched(f"Nothing could be launched: {readings.lost[0]}.")
         (end,) = readings.exits
-        printed = [line.removeprefix(jobs.MARK) for line in end["tail"] if line.startswith(jobs.MARK)]
-        if end["stopped"] or end["code"] or not printed:
+        printed = [line.removeprefix(jobs.MARK) for line in end.tail if line.startswith(jobs.MARK)]
+        if end.stopped or end.code or not printed:
             cause = readings.failure and (readings.failure.line or readings.failure.cause)
             raise AutotuneError(f"The job failed: {cause or f'it had not ended after {_LAUNCH_S:.0f} s'}")
         return json.loads(printed[-1]), readings
@@ -198,7 +198,7 @@ def _read_back(machine: Machine) -> str:
     }
     if on_gpu:
         arrived["the allocator"] = seen["expandable"]
-        arrived["NCCL"] = readings.from_exits("values").get("NCCL_BUFFSIZE") == env["NCCL_BUFFSIZE"]
+        arrived["NCCL"] = readings.library_values.get("NCCL_BUFFSIZE") == env["NCCL_BUFFSIZE"]
     missing = [name for name, did in arrived.items() if not did]
     _expect(not missing, f"These settings did not arrive, or could not be read back: {', '.join(missing)}.")
     return f"settings arrive and are read back: {', '.join(arrived)}"

@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from autotune.errors import AutotuneError, InputError
-from autotune.probe.link import SupervisorLink
 from autotune.probe.machine import this_machine, visible_gpus
 from autotune.probe.srun import is_srun
+from autotune.probe.supervisor_client import SupervisorClient
 from autotune.records.launch import Event, ProbeSpec, Slot
 from autotune.records.stack import Stack
 from autotune.records.study import Request
@@ -68,7 +68,7 @@ class LocalExecutor:
         nodes = os.environ.get("SLURM_JOB_NODELIST", host) if is_srun(request.command) else host
         self._slot = Slot(nodes, (nodes,), gpus)
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        self._link = SupervisorLink(self._events.put, self._env)
+        self._link = SupervisorClient(self._events.put, self._env)
 
     def describe(self, watched: Collection[str]) -> tuple[Stack, dict[str, str]]:
         return self._stack, {name: self._env[name] for name in sorted(watched) if name in self._env}

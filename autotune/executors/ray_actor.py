@@ -16,8 +16,8 @@ import ray
 import yaml
 
 from autotune.executors import ray_environment
-from autotune.probe.link import SupervisorLink
 from autotune.probe.machine import this_machine
+from autotune.probe.supervisor_client import SupervisorClient
 from autotune.records.launch import Event, ProbeSpec
 from autotune.records.stack import Stack
 
@@ -39,7 +39,7 @@ class NodeActor:
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._asked_at = time.monotonic()
         self._undo_worker_settings()
-        self._link = SupervisorLink(self._events.put, self._env)
+        self._link = SupervisorClient(self._events.put, self._env)
         threading.Thread(target=self._watch_lease, daemon=True).start()
 
     def hello(self) -> tuple[str, list[str]]:

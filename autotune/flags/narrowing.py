@@ -13,9 +13,9 @@ from autotune.flags.experts import fit
 from autotune.flags.flag import STATUSES, Flag
 from autotune.flags.space import Space
 from autotune.records.config import Config, Dimension, Domain, Prior, Settings
-from autotune.records.preset import Objective
+from autotune.records.objective import OBJECTIVES, ObjectiveName
 from autotune.records.stack import Stack
-from autotune.records.study import Survey
+from autotune.records.study import Calibration
 
 _HARMFUL_PROMISE = 10.0
 _USUAL = {"framework": "none", "backend": "nccl"}
@@ -37,9 +37,9 @@ def narrow(
     stack: Stack,
     *,
     inherited: Mapping[str, str],
-    survey: Survey | None,
+    survey: Calibration | None,
     command: Sequence[str],
-    objective: Objective = "step-time",
+    objective: ObjectiveName = "step-time",
     allow_precision: bool = False,
 ) -> Narrowed:
     """`survey` is None before any launch."""
@@ -115,7 +115,9 @@ def broken_constraints(settings: Settings, stack: Stack) -> list[str]:
     return [str(rule) for rule, _ in conflicts(settings, stack) if rule.severity == "error"]
 
 
-def _baseline_env(inherited: Mapping[str, str], survey: Survey | None, stack: Stack) -> Mapping[str, str]:
+def _baseline_env(
+    inherited: Mapping[str, str], survey: Calibration | None, stack: Stack
+) -> Mapping[str, str]:
     if survey is None or survey.env is None:
         return inherited
     if stack.facts.get("framework") not in _MEGATRON_CORE:
@@ -153,13 +155,13 @@ def _why_inert(flag: Flag, own_world: World, world: World) -> str | None:
     return None
 
 
-def _why_off_objective(flag: Flag, objective: Objective) -> str | None:
-    if set(flag.affects) & ({"step-time", "startup"} if objective == "job-time" else {objective}):
+def _why_off_objective(flag: Flag, objective: ObjectiveName) -> str | None:
+    if set(flag.affects) & set(OBJECTIVES[objective].made_of):
         return None
     return f"affects only {' and '.join(flag.affects)}, and the objective is {objective}"
 
 
-def _why_out_of_reach(flag: Flag, survey: Survey | None) -> str | None:
+def _why_out_of_reach(flag: Flag, survey: Calibration | None) -> str | None:
     if flag.kind != "python" or survey is None:
         return None
     if survey.env is None:

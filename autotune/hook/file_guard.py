@@ -15,7 +15,7 @@ import stat
 
 from .overlay import Overlay
 from .protection import Protection
-from .settings import after_import
+from .runtime import after_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

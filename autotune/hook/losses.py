@@ -6,7 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .settings import Steps
+    from .runtime import Steps
 
 _MOST_KEPT = 4096
 

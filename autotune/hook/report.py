@@ -9,7 +9,7 @@ import posix
 import sys
 import time
 
-from . import settings
+from . import runtime
 from .losses import Losses
 
 TYPE_CHECKING = False
@@ -89,7 +89,7 @@ def launcher_rank() -> int:
 
 def install(options: dict[str, Any]) -> None:
     reporter = Reporter(options["folder"], options["watched"])
-    steps = settings.steps()
+    steps = runtime.steps()
     timer = None
     losses = Losses(steps)
     steps.before_backward = losses.keep
@@ -108,9 +108,9 @@ def install(options: dict[str, Any]) -> None:
             steps.before_backward = lambda loss: None
 
     steps.listeners.append(after_step)  # first, so that a collection falls into the next step
-    settings.apply(options["python"])
+    runtime.apply(options["python"])
     # Makes the losses of an unseeded job comparable. A job that seeds itself does so later, and wins.
-    settings.with_torch(lambda torch: torch.manual_seed(launcher_rank()))
+    runtime.with_torch(lambda torch: torch.manual_seed(launcher_rank()))
     reporter.send_settings()
     reporter.follow_environment()
     atexit.register(reporter.send_exit)

@@ -17,7 +17,7 @@ from typing import Any
 from . import stack
 from .losses import Losses
 from .report import Reporter
-from .settings import Steps
+from .runtime import Steps
 
 
 class StepTimer:

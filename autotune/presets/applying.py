@@ -5,7 +5,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from autotune.hook import settings as python_settings
+from autotune.hook import runtime
 from autotune.presets.reading import load_preset
 from autotune.records.preset import Preset
 
@@ -45,7 +45,7 @@ def apply(preset: Preset | str | Path) -> list[str]:
     for name in settings.unset:
         os.environ.pop(name, None)
     os.environ.update(settings.env)
-    python_settings.apply(dict(settings.python))
+    runtime.apply(dict(settings.python))
     return list(settings.args)
 
 

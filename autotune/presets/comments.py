@@ -4,15 +4,10 @@ import re
 import textwrap
 from collections.abc import Iterable
 
+from autotune.records.objective import OBJECTIVES, ObjectiveName
 from autotune.records.preset import Effect, Preset, Ratio
 
 _WIDTH = 108
-_WORDS = {
-    "step-time": ("slower", "faster"),
-    "startup": ("slower to start", "faster to start"),
-    "memory": ("more memory", "less memory"),
-    "job-time": ("longer job", "shorter job"),
-}
 
 
 def comment(sentences: Iterable[str], indent: str = "") -> list[str]:
@@ -87,7 +82,7 @@ def _about_flag(preset: Preset, flag: str) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _effect(effect: Effect, objective: str, undoes: bool) -> str:
+def _effect(effect: Effect, objective: ObjectiveName, undoes: bool) -> str:
     text = "If left set" if undoes else "Without it"
     text += f": {_change(effect.ratio, objective)}" + (
         "." if effect.measured else ", by the model's estimate."
@@ -97,8 +92,8 @@ def _effect(effect: Effect, objective: str, undoes: bool) -> str:
     return text
 
 
-def _change(ratio: Ratio, objective: str) -> str:
-    worse, better = _WORDS[objective]
+def _change(ratio: Ratio, objective: ObjectiveName) -> str:
+    worse, better = OBJECTIVES[objective].changes
     sign, word = (1, worse) if ratio.estimate >= 1 else (-1, better)
     text = f"{abs(ratio.estimate - 1):.1%} {word}"
     if not ratio.interval:

@@ -2,7 +2,7 @@
 
 import re
 import signal
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from autotune.probe.causes import (
     CAUSES,
@@ -16,7 +16,7 @@ from autotune.probe.causes import (
     RESUMED,
     Cause,
 )
-from autotune.records.probe import Outcome
+from autotune.records.events import Failure
 
 _MAX_QUOTE = 400
 _TRACEBACK = "traceback (most recent call last)"
@@ -33,18 +33,6 @@ _COMMON_WORDS = (
     "error", "memory", "fail", "time", "invalid", "alloc", "checkpoint", "cuda", "nccl", "signal",
     "unrecognized", "atomic", "connection", "expected", "due to", "resum", "found", "exit", "kill",
 )  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Failure:
-    outcome: Outcome
-    cause: str
-    """A short phrase, such as "GPU out of memory"."""
-    line: str
-    specificity: int
-    """Of several ranks' or nodes' failures, the highest is the likeliest to have caused the rest."""
-    retry_here: bool = False
-    """Neither the flags nor the node are to blame."""
 
 
 def _by_common_word(fragments: list[str]) -> list[tuple[str, list[str]]]:

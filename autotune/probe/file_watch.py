@@ -18,7 +18,7 @@ from string import Template
 
 from autotune.hook import overlay
 from autotune.hook.protection import Protection
-from autotune.records.launch import FileChanges
+from autotune.records.events import FileChanges
 
 _MOST_SECONDS = 5.0
 _MOST_ENTRIES = 5000
@@ -118,14 +118,16 @@ def read_journal(journal: Path) -> FileChanges:
     return FileChanges(
         [path for path in diverted if os.path.lexists(path)][:_MOST_LISTED],
         refused[:_MOST_LISTED],
-        [path for path in created if os.path.lexists(path) and not _is_temporary(path)][:_MOST_LISTED],
+        [path for path in created if os.path.lexists(path) and not _is_scratch(path)][:_MOST_LISTED],
     )
 
 
-def _is_temporary(path: str) -> bool:
-    """Return whether a library made a file in a scratch folder of its own, and not beside the job's."""
+def _is_scratch(path: str) -> bool:
+    """Return whether a new file is a library's own, in a data set's index or a temporary folder."""
     match = _TEMPORARY.search(path)
-    return bool(match and path[: match.start()] in ("/tmp", os.environ.get("TMPDIR", "").rstrip("/")))
+    return "/cache/" in path or bool(
+        match and path[: match.start()] in ("/tmp", os.environ.get("TMPDIR", "").rstrip("/"))
+    )
 
 
 def _paths_in(command: Sequence[str], env: Mapping[str, str], cwd: str) -> Iterator[str]:

@@ -6,7 +6,7 @@ import os
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from autotune.probe.failures import FailureWatch
 from autotune.probe.lines import LineSplitter
 from autotune.probe.readback import library_values, observations
 from autotune.probe.readers.reader import LogReader
+from autotune.records.events import Exit
 from autotune.records.launch import ProbeSpec
 
 Emit = Callable[[str, dict[str, Any]], None]
@@ -100,19 +101,16 @@ class Output:
                 for line in data.split(b"\n")[:-1]:
                     self._report(line.decode(errors="replace"))
 
-    def finish(self, code: int | None) -> dict[str, Any]:
-        """What only the whole output can tell. `code` is None for a job that we ended."""
+    def finish(self, end: Exit) -> None:
+        """Add to the exit record what only the whole output can tell."""
         for splitter in self._splitters.values():
             self._read(splitter.flush())
         self.read_reports()
-        failure = self._failures.cause(code)
-        return {
-            "failure": failure and asdict(failure) | {"line": self._masked(failure.line)},
-            "resumed": self._failures.resumed and self._masked(self._failures.resumed),
-            "tail": [self._masked(line)[:400] for line in self._tail],
-            "values": self._values,
-            "facts": self._facts,
-        }
+        failure = self._failures.cause(None if end.stopped else end.code)
+        end.failure = failure and replace(failure, line=self._masked(failure.line))
+        end.resumed = self._failures.resumed and self._masked(self._failures.resumed)
+        end.tail = [self._masked(line)[:400] for line in self._tail]
+        end.values, end.facts = self._values, self._facts
 
     def _read(self, lines: list[str]) -> None:
         now = time.time()
@@ -124,7 +122,7 @@ class Output:
             self._failures.feed(line)
             if len(self._values) < 1000:
                 self._values |= library_values(line)
-            self._facts |= observations(line)
+            self._facts |= observations(line, self._facts)
             for sample in self._reader.feed(line):
                 self.steps += 1
                 self._send("sample", vars(sample) | {"at": now})

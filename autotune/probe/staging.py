@@ -86,9 +86,9 @@ def stage(
     shutil.copytree(_HOOK_SOURCE, paths.hook / "autotune_hook")
     options = {"watched": [], **spec.hook, "folder": str(paths.reports), "python": spec.settings.python}
     (paths.hook / "sitecustomize.py").write_text(
-        "from autotune_hook import file_guard, report, settings\n"
+        "from autotune_hook import file_guard, report, runtime\n"
         f"file_guard.install({os.path.realpath(paths.overlay)!a}, *{rule!a})\n"
-        f"try:\n    settings.chain()\nfinally:\n    report.install({options!a})\n"
+        f"try:\n    runtime.chain()\nfinally:\n    report.install({options!a})\n"
     )
 
     ours = {name: value.replace("{probe_dir}", str(paths.work)) for name, value in spec.env.items()}
@@ -98,7 +98,7 @@ def stage(
     env = _without({**inherited, **changed}, spec.settings.unset)
     env["PYTHONPATH"] = ":".join(filter(None, (str(paths.hook), env.get("PYTHONPATH"))))
 
-    command = into_container(spec.command, paths.folder)
+    command = into_container(spec.command, paths.folder, env)
     fillings = {
         "args": spec.settings.args,
         "probe_dir": [str(paths.work)],
@@ -115,7 +115,7 @@ def with_args(command: Sequence[str], args: Sequence[str]) -> list[str]:
 
 def standalone_sitecustomize(python: Mapping[str, int]) -> str:
     """A sitecustomize.py that applies gc settings where autotune is not installed."""
-    source = (_HOOK_SOURCE / "settings.py").read_text(encoding="utf-8")
+    source = (_HOOK_SOURCE / "runtime.py").read_text(encoding="utf-8")
     return f"{source}\n\ntry:\n    chain()\nfinally:\n    apply({dict(python)!a})\n"
 
 

@@ -29,6 +29,7 @@ from autotune.probe.machine import visible_gpus
 from autotune.probe.output import Log, Output
 from autotune.probe.staging import ProbePaths, stage, write_rule
 from autotune.records.config import Settings
+from autotune.records.events import Exit
 from autotune.records.launch import ProbeSpec
 
 GRACE_S = 3.0
@@ -65,7 +66,7 @@ class Supervisor:
                     ending = {"reason": reason}
                 else:
                     with contextlib.ExitStack() as cleanup:
-                        ending = self._run(spec, order["env"], order["cwd"], cleanup)
+                        ending = asdict(self._run(spec, order["env"], order["cwd"], cleanup))
             except (OSError, AutotuneError) as error:
                 ending = {"reason": f"cannot set the probe up: {error}"}
             if self._signalled:
@@ -88,7 +89,7 @@ class Supervisor:
 
     def _run(
         self, spec: ProbeSpec, inherited: dict[str, str], cwd: str, cleanup: contextlib.ExitStack
-    ) -> dict[str, Any]:
+    ) -> Exit:
         folder = spec.folder or cleanup.enter_context(tempfile.TemporaryDirectory(prefix="autotune-"))
         paths = ProbePaths(Path(folder))
         if os.pathsep in folder:  # PYTHONPATH cannot name such a folder
@@ -120,26 +121,26 @@ class Supervisor:
             message = f"Cannot run {command[0]}: {getattr(error, 'strerror', error)}\n".encode()
             log.feed(0, message)
             output.feed(0, message)
-            ending: dict[str, Any] = {"code": 127, "stopped": False, "wall_s": 0.0, "host_peak": 0}
+            end = Exit(127)
         else:
             with job:
                 try:
-                    ending = self._follow(job, began, spec.deadline_s or math.inf, log, output)
+                    end = self._follow(job, began, spec.deadline_s or math.inf, log, output)
                 finally:
                     if job.returncode is None:
                         processes.signal_descendants(signal.SIGKILL)
         log.close()
         files = read_journal(paths.journal)
-        ending |= {"log_error": log.error, "files": asdict(watch.changes(files) if watch else files)}
-        return ending | output.finish(None if ending["stopped"] else ending["code"])
+        end.log_error, end.files = log.error, watch.changes(files) if watch else files
+        output.finish(end)
+        return end
 
     def _follow(
         self, job: "subprocess.Popen[bytes]", began: float, deadline_s: float, log: Log, output: Output
-    ) -> dict[str, Any]:
+    ) -> Exit:
         """Reads the job until it and every process that it started have ended."""
         streams = [pipe.fileno() for pipe in (job.stdout, job.stderr) if pipe]
-        ending: dict[str, Any] = {"code": None, "stopped": False, "host_peak": 0}
-        memory = _MemoryWatch()
+        end, memory = Exit(), _MemoryWatch()
         kill_at = over_at = None
         reports_at = began + _TICK_S
         while True:
@@ -153,18 +154,19 @@ class Supervisor:
             now = time.monotonic()
             if over_at:
                 if not ready or now > over_at + GRACE_S:  # a stranger may hold the pipe open
-                    return {"wall_s": now - began} | ending
+                    end.wall_s = end.wall_s or now - began
+                    return end
                 continue
 
             codes, peak, alive = processes.reap()
-            ending["host_peak"] = max(ending["host_peak"], peak)
+            end.host_peak = max(end.host_peak, peak)
             if job.pid in codes:
-                job.returncode = codes[job.pid]
-                ending |= {"code": job.returncode, "wall_s": now - began}
+                end.code = job.returncode = codes[job.pid]
+                end.wall_s = now - began
             if not alive or (kill_at and now > kill_at + 10 * GRACE_S):  # stuck in the kernel, then
                 over_at = now
             elif kill_at is None and (self._stop or job.returncode is not None or now > began + deadline_s):
-                ending["stopped"] = job.returncode is None
+                end.stopped = job.returncode is None
                 processes.signal_descendants(signal.SIGTERM, signal.SIGCONT)
                 kill_at = now + GRACE_S
             elif kill_at and now > kill_at:

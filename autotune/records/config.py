@@ -1,7 +1,8 @@
 """Configurations, and the domain that the planner draws them from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 Config = dict[str, str | None]
 """The flags that differ from the baseline, each with its value as typed, or None for unset."""
@@ -45,3 +46,13 @@ class Domain:
     priors: tuple[Prior, ...] = ()
     allows: Callable[[Config], bool] = lambda config: True
     """False if the configuration breaks a constraint or would waste a probe. True for the baseline."""
+
+
+class Flags(Protocol):
+    """What running and judging a probe need of a space. `Space` describes each method."""
+
+    def watched(self) -> set[str]: ...
+    def settings(self, config: Config, baseline_env: Mapping[str, str]) -> Settings: ...
+    def values_in(self, env: Mapping[str, str], argv: Sequence[str] | None) -> dict[str, str | None]: ...
+    def loss_tolerance(self, config: Config) -> float: ...
+    def collection(self, config: Config, domain: Domain) -> tuple[int, int] | None: ...

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import median_low
 
 from autotune.records.probe import BLAMELESS, Probe
-
-OUT_OF_BUDGET = "the budget ran out"
+from autotune.records.study import Request
 
 
 def counted(probes: Iterable[Probe]) -> list[Probe]:
@@ -15,7 +14,7 @@ def counted(probes: Iterable[Probe]) -> list[Probe]:
 
 def gpu_hours(probes: Iterable[Probe]) -> float:
     """Return the GPU-hours that count against the budget: a probe that the budget cut off is paid for."""
-    paid = (probe for probe in probes if probe.outcome not in BLAMELESS or probe.reason == OUT_OF_BUDGET)
+    paid = (probe for probe in probes if probe.outcome not in BLAMELESS or probe.was_cut_off)
     return sum(probe.duration_s * probe.gpus for probe in paid) / 3600
 
 
@@ -29,3 +28,14 @@ def slot_baseline(
     own = [probe for probe in baselines if probe.slot == slot] or baselines
     found = [figure for figure in map(value, own) if figure]
     return median_low(found) if found else None
+
+
+def baselines(probes: Sequence[Probe], request: Request, full: bool = False) -> list[Probe]:
+    """Return the good baselines of the command that explores or, with `full`, of the one that confirms."""
+    return [p for p in probes if not p.flags and p.outcome == "ok" and request.is_full(p) == full]
+
+
+def speedup(probe: Probe, probes: Sequence[Probe], request: Request) -> float | None:
+    """Return a candidate's speed-up over its slot's baseline. From one launch, it is a hint and no result."""
+    usual = slot_baseline(baselines(probes, request, request.is_full(probe)), probe.slot, lambda p: p.cost)
+    return usual / probe.cost if usual and probe.cost and probe.flags else None

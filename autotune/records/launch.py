@@ -47,20 +47,6 @@ class ProbeSpec:
 
 
 @dataclass(frozen=True)
-class FileChanges:
-    """What a probe did to the files outside its own folder on one node, by absolute path."""
-
-    diverted: list[str] = field(default_factory=list)
-    """The job changed or deleted a copy of these."""
-    refused: list[str] = field(default_factory=list)
-    created: list[str] = field(default_factory=list)
-    changed: dict[str, str] = field(default_factory=dict)
-    """The user's files that really did change, each with how."""
-    unwatched: list[str] = field(default_factory=list)
-    """Folders that were too large to compare."""
-
-
-@dataclass(frozen=True)
 class Event:
     """News from one node of a probe. Each node ends with exactly one `exit` or `lost`."""
 
@@ -69,4 +55,4 @@ class Event:
     """Its position in the slot."""
     kind: Literal["started", "report", "sample", "memory", "log", "exit", "lost"]
     data: dict[str, Any] = field(default_factory=dict)
-    """A `log` has `text` and a `lost` has `reason`. Executors pass the rest on unread."""
+    """A `log` has `text` and a `lost` has `reason`. `events.py` has the rest, which executors pass on."""

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from autotune.records.config import Config, Settings
+from autotune.records.objective import ObjectiveName
 
 Verdict = Literal["improved", "no_gain", "unconfirmed"]
-Objective = Literal["step-time", "startup", "memory", "job-time"]
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Evidence:
     speedup: float | None = None
     """The baseline's cost over the preset's, from the confirmation alone."""
     interval: tuple[float, float] | None = None
-    objective: Objective = "step-time"
+    objective: ObjectiveName = "step-time"
     pairs: int = 0
     summary: str = ""
     """The verdict in a sentence."""

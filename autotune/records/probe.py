@@ -1,6 +1,7 @@
 """One launch of the workload, as it is stored."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Literal
 
 from autotune.records.config import Config
@@ -23,8 +24,29 @@ BLAMELESS: tuple[Outcome, ...] = ("interrupted", "node_failed")
 """Not the flags' fault: such a probe costs no budget and teaches nothing."""
 FAILED: tuple[Outcome, ...] = ("oom", "timeout", "invalid", "crashed", "diverged")
 """The flags' fault: the search learns to avoid the configuration."""
-REAL_COMMAND = "the real command"
-"""The label of the baseline that learns what a probe costs without `--probe-args`."""
+
+
+class Role(Enum):
+    """Why a probe was launched."""
+
+    CALIBRATION = auto()
+    """The first baseline, which runs long and decides how probes are timed."""
+    REAL_COMMAND = auto()
+    """The same for the command without `--probe-args`."""
+    RECHECK = auto()
+    """A baseline that tells a broken job from flags that crash it."""
+    BASELINE = auto()
+    CANDIDATE = auto()
+
+
+# These texts are part of the stored format, and only `Probe` reads them.
+LABELS = {
+    Role.CALIBRATION: "",
+    Role.REAL_COMMAND: "the real command",
+    Role.RECHECK: "does the baseline still run?",
+}
+OUT_OF_BUDGET = "the budget ran out"
+_ROLES = {label: role for role, label in LABELS.items()}
 
 
 @dataclass(frozen=True)
@@ -72,6 +94,17 @@ class Probe:
     """Mean seconds of a steady step that went to Python's garbage collector."""
     unapplied: dict[str, str] = field(default_factory=dict)
     """Flags that were seen not to take effect, each with what was seen."""
+
+    @property
+    def role(self) -> Role:
+        if self.flags:
+            return Role.CANDIDATE
+        return _ROLES.get(self.label, Role.BASELINE) if self.phase == "baseline" else Role.BASELINE
+
+    @property
+    def was_cut_off(self) -> bool:
+        """Whether the end of the budget interrupted it."""
+        return self.reason == OUT_OF_BUDGET
 
     @property
     def memory_bytes(self) -> int | None:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from autotune.records.config import Prior
-from autotune.records.preset import Objective
-from autotune.records.probe import REAL_COMMAND, Probe
+from autotune.records.objective import OBJECTIVES, Objective, ObjectiveName
+from autotune.records.probe import Probe, Role
 from autotune.records.stack import Stack
 
 State = Literal["running", "interrupted", "finished", "failed"]
@@ -30,7 +30,7 @@ class Request:
     spaces: tuple[str, ...] = ()
     budget: Budget = Budget()
     seed: int = 0
-    objective: Objective = "step-time"
+    objective: ObjectiveName = "step-time"
     min_gain: float = 0.005
     job_steps: int | None = None
     speed_margin: float = 0.02
@@ -52,10 +52,15 @@ class Request:
     cluster_wait_s: float = 600.0
     storage: str | None = None
     allow_writes: tuple[str, ...] = ()
+    sampler: str | None = None
+
+    @property
+    def goal(self) -> Objective:
+        return OBJECTIVES[self.objective]
 
     def is_full(self, probe: Probe) -> bool:
         """Whether a probe ran the real command, where others run the cheaper one of `probe_args`."""
-        return bool(self.probe_args) and (probe.phase == "confirm" or probe.label == REAL_COMMAND)
+        return bool(self.probe_args) and (probe.phase == "confirm" or probe.role is Role.REAL_COMMAND)
 
 
 @dataclass(frozen=True)
@@ -76,8 +81,8 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class Method:
-    """How probes are timed. The first baseline chooses it."""
+class TimingPlan:
+    """How probes are timed. The calibration chooses it."""
 
     source: str
     """`hook`, `regex`, `wall` or the name of a log format."""
@@ -94,11 +99,11 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What the first baseline saw inside the ranks."""
+class Calibration:
+    """What the first baseline showed of the job and its stack."""
 
     stack: Stack
-    method: Method
+    method: TimingPlan
     env: dict[str, str] | None = None
     """The watched variables that were set. None if the hook stayed silent."""
     argv: tuple[str, ...] | None = None
@@ -112,7 +117,7 @@ class Survey:
     """The line that shows the job loading a checkpoint."""
     overflows: int = 0
     """Steps whose gradient norm was not finite, as is normal while fp16 looks for its loss scale."""
-    full_method: Method | None = None
+    full_method: TimingPlan | None = None
     """For the real command, where `method` is for the cheaper one of `--probe-args`."""
 
 
@@ -137,7 +142,7 @@ class Setup:
     """Of the space files and of the scripts that the command names, by path."""
     priors: tuple[Prior, ...] = ()
     """From `--warm-start`."""
-    survey: Survey | None = None
+    survey: Calibration | None = None
     searched: tuple[str, ...] = ()
     dropped: dict[str, str] = field(default_factory=dict)
     """Flags that are not searched, each with its reason."""
@@ -146,3 +151,8 @@ class Setup:
     round: int = 0
     state: State = "running"
     error: str = ""
+
+    @property
+    def baseline_env(self) -> dict[str, str]:
+        """The watched variables of the baseline: as its ranks saw them, or else as it inherits them."""
+        return self.survey.env if self.survey and self.survey.env is not None else self.inherited

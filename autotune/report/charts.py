@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from autotune.records.objective import OBJECTIVES
 from autotune.records.preset import Ratio
 from autotune.records.probe import FAILED, Probe
 from autotune.records.units import counted
@@ -79,7 +80,7 @@ class Axis:
 def confirmation(findings: Findings) -> Chart | None:
     if not (pairs := findings.pairs):
         return None
-    scale, show = _units(max(pairs[0].costs), memory=findings.objective == "memory")
+    scale, show = _units(max(pairs[0].costs), memory=OBJECTIVES[findings.objective].is_memory)
     y = Axis(cost / scale for pair in pairs for cost in pair.costs)
     chart = Chart([], y.ticks(y.down, show))
     for index, pair in enumerate(pairs):

@@ -5,15 +5,9 @@ import re
 
 from autotune.masking import mask
 from autotune.records.config import Config
-from autotune.records.preset import Objective, Ratio
+from autotune.records.objective import OBJECTIVES, ObjectiveName
+from autotune.records.preset import Ratio
 from autotune.records.units import assignment
-
-MEASURES = {
-    "step-time": "step time",
-    "startup": "start-up time",
-    "memory": "peak memory",
-    "job-time": "job time",
-}
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -35,8 +29,8 @@ def size(count: float) -> str:
     return f"{_four_digits(count / 2**power)} {unit}"
 
 
-def cost(value: float, objective: Objective) -> str:
-    return size(value) if objective == "memory" else duration(value)
+def cost(value: float, objective: ObjectiveName) -> str:
+    return size(value) if OBJECTIVES[objective].is_memory else duration(value)
 
 
 def percent(fraction: float) -> str:

@@ -12,23 +12,22 @@ from autotune.flags.stacks import load_stack
 from autotune.records import units
 from autotune.records.stack import Stack
 from autotune.records.study import Request
-from autotune.tuning import briefing, opening
-from autotune.tuning.ledger import in_force
+from autotune.tuning import messages
+from autotune.tuning.budget import in_force
+from autotune.tuning.setup import check_request, narrow_for, new_setup, uses_ray, warm_starts, workload_for
 
 
 def plan(request: Request, described: str | None) -> Iterator[str]:
-    opening.check_request(request, launching=False)
+    check_request(request, launching=False)
     space = load_space(request.spaces)
     machine = _machine(request, described)
     inherited = {name: os.environ[name] for name in space.watched() if name in os.environ}
-    setup = opening.new_setup(request, opening.workload_for(request, machine), space, machine, inherited)
-    narrowed = opening.narrow_for(
-        replace(setup, priors=opening.warm_starts(request.warm_starts, space)), space
-    )
+    setup = new_setup(request, workload_for(request, machine), space, machine, inherited)
+    narrowed = narrow_for(replace(setup, priors=warm_starts(request.warm_starts, space)), space)
 
-    yield f"Stack:    {briefing.stack_line(machine)}"
+    yield f"Stack:    {messages.stack_line(machine)}"
     yield f"Command:  {shlex.join(setup.workload.command)}".replace("'{python}'", "python")
-    yield f"Budget:   {briefing.budget_line(in_force(request.budget, on_cpu=machine.device == 'cpu'))}"
+    yield f"Budget:   {messages.budget_line(in_force(request.budget, on_cpu=machine.device == 'cpu'))}"
     yield f"Lowering: {request.objective}"
     yield from ("", *setup.workload.notes, *narrowed.warnings)
     if request.command:
@@ -48,14 +47,14 @@ def plan(request: Request, described: str | None) -> Iterator[str]:
             yield _wrapped(f"{prior.name}: {units.assignments(prior.config)}", "  ", "    ")
     if narrowed.dropped:
         yield f"\nDropped ({len(narrowed.dropped)}):"
-        for reason, names in briefing.by_reason(narrowed.dropped).items():
+        for reason, names in messages.by_reason(narrowed.dropped).items():
             yield _wrapped(f"{reason}:", "  ", "  ")
             yield _wrapped(", ".join(names), "    ", "    ")
 
 
 def _machine(request: Request, described: str | None) -> Stack:
     """A described stack is taken as it is, unless the options say how much of it a probe gets."""
-    if described is None and not opening.uses_ray(request):
+    if described is None and not uses_ray(request):
         return local_stack(request)
     stack = load_stack(described) if described else local_stack(Request())
     nodes = request.nodes if request.nodes > 1 else stack.nodes

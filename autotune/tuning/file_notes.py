@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from autotune.errors import AutotuneError
-from autotune.records.launch import FileChanges
+from autotune.records.events import FileChanges
 
 _REMEDY = "Point the job's output at {probe_dir}, or give --allow-writes PATH if probes may change it."
 _MOST_NAMED = 12

@@ -11,23 +11,10 @@ from pathlib import Path
 
 from autotune.files import MAX_BYTES
 from autotune.masking import mask_command
+from autotune.options import OPTIONS
 from autotune.probe.machine import stack_differences
 from autotune.records.study import Request, Setup
 
-_MEASURING_OPTIONS = (
-    "model",
-    "trainer",
-    "objective",
-    "job_steps",
-    "caches",
-    "steps",
-    "step_regex",
-    "framework",
-    "facts",
-    "probe_args",
-    "allow_precision",
-    "nodes",
-)
 _WHERE = re.compile(
     r"(?<!\S)(-w|-H|--(?:master[-_](?:addr|port)|main[-_]process[-_](?:ip|port)|rdzv[-_](?:id|endpoint)"
     r"|nodelist|jobid|hosts?)|MASTER_(?:ADDR|PORT))[ =]\S+"
@@ -41,7 +28,7 @@ def place() -> dict[str, str]:
 
 
 def default_folder(request: Request) -> Path:
-    """The same search must find the same folder, on another node and under another job id too."""
+    """Return the folder of a search that names none. It is the same on another node and in another job."""
     if request.model:
         model = Path(request.model)
         name = model.resolve().parent.name if model.name == "config.json" else model.name
@@ -49,7 +36,7 @@ def default_folder(request: Request) -> Path:
         scripts = [word for word in request.command if word.endswith((".py", ".sh")) and " " not in word]
         text = _anywhere(mask_command(request.command), {v: "" for v in place().values() if len(v) > 3})
         name = f"{Path((scripts or request.command)[0]).stem}-{_digest(os.fsencode(text))[:6]}"
-    suffix = "" if request.objective == "step-time" else f"-{request.objective}"
+    suffix = "" if request.goal.is_step_time else f"-{request.objective}"
     return Path("studies", re.sub(r"[^\w.-]", "_", name) + suffix)
 
 
@@ -67,12 +54,12 @@ def scripts_in(command: Sequence[str]) -> list[str]:
 
 
 def differences(old: Setup, new: Setup) -> Iterator[str]:
-    """Of the workload and the stack."""
+    """Yield each way in which the workload or the stack has changed."""
     before, now = old.request.command, new.request.command
     moved = {old.place[name]: new.place[name] for name in old.place.keys() & new.place.keys()}
     if _anywhere(now, {}) not in (_anywhere(before, {}), _anywhere(before, moved)):
         yield f"the command was `{shlex.join(before)}` and is now `{shlex.join(now)}`"
-    for name in _MEASURING_OPTIONS:
+    for name in (name for name, option in OPTIONS.items() if option.measures):
         if (was := getattr(old.request, name)) != (value := getattr(new.request, name)):
             yield f"--{name.replace('_', '-')} was {_shown(was)} and is now {_shown(value)}"
     model = new.request.model

@@ -17,8 +17,6 @@ class Status:
     """Under a budget of time, `total` is an estimate."""
     running: int
     remaining_s: float | None
-    best: float | None
-    """The best speed-up so far, which flatters: it is unconfirmed."""
 
 
 class Progress:

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.cli.options import seconds, share
 from autotune.errors import InputError
+from autotune.options import seconds, share
 
 JOB = ["--", "touch", "launched"]
 

@@ -6,7 +6,7 @@ from autotune.flags.loading import catalogue, load_space
 from autotune.flags.narrowing import broken_constraints, dead_reason, inert_reason, narrow
 from autotune.records.config import Settings
 from autotune.records.stack import Stack
-from autotune.records.study import Method, Survey
+from autotune.records.study import Calibration, TimingPlan
 
 CONF = "PYTORCH_CUDA_ALLOC_CONF"
 CPU = Stack(device="cpu", nodes=1, ranks=1, cpus=8, torch="2.13.0+cpu")
@@ -16,7 +16,7 @@ MEGATRON = replace(H100, facts={"framework": "megatron", "tp": "4", "fsdp": "fal
 
 def narrowed(space, stack, inherited=None, env=..., command=("train.py",), seen=None, **options):
     inherited = inherited or {}
-    survey = Survey(stack, Method("hook", 10), inherited if env is ... else env, hook_steps=True)
+    survey = Calibration(stack, TimingPlan("hook", 10), inherited if env is ... else env, hook_steps=True)
     survey = replace(survey, **seen or {})
     return narrow(space, stack, inherited=inherited, survey=survey, command=command, **options)
 

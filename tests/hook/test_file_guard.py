@@ -18,7 +18,7 @@ from autotune.hook import overlay
 def run(folder, script, **spec):
     launch = Launch(folder, [sys.executable, "-c", script], **spec)
     readings = launch.finish()
-    assert readings.exits[0]["code"] == 0, launch.log
+    assert readings.exits[0].code == 0, launch.log
     return launch.log, readings.files[0]
 
 
@@ -55,7 +55,7 @@ def test_checkpoints_survive_savers_that_write_from_native_code(tmp_path):
     before = contents(tmp_path / "out")
     launch = Launch(tmp_path, [sys.executable, "-c", SAVERS, "5"], watch_files=True)
     readings = launch.finish()
-    assert readings.exits[0]["code"] == 0, launch.log
+    assert readings.exits[0].code == 0, launch.log
     assert contents(tmp_path / "out") == before and len(before) == 11
     (files,) = readings.files
     assert not (files.changed or files.created or files.refused) and len(files.diverted) == 10

@@ -8,10 +8,11 @@ import pytest
 from support.launching import Launch
 
 import autotune
+from autotune.measure import running
+from autotune.measure.gc_cost import GcSchedule
 from autotune.records.config import Settings
+from autotune.records.events import Step
 from autotune.study.store import Study
-from autotune.tuning import flight
-from autotune.tuning.collection import Collection
 
 SUPPORT = Path(__file__).parents[1] / "support"
 # A CPU build has torch's own CUDAGraph class, on a base that does nothing. That base is given its methods.
@@ -90,7 +91,7 @@ def test_the_log_takes_over_when_it_runs_ahead_of_the_hook(tmp_path):
 
 
 def test_a_baseline_whose_steps_stop_being_seen_ends_soon_and_says_what_to_do(tmp_path, monkeypatch):
-    monkeypatch.setattr(flight, "_FIRST_STEPS_S", 1.0)
+    monkeypatch.setattr(running, "_FIRST_STEPS_S", 1.0)
     with pytest.raises(
         autotune.AutotuneError, match=r"(?s)autotune\.step\(\).*--step-regex.*stopped showing"
     ):
@@ -99,10 +100,10 @@ def test_a_baseline_whose_steps_stop_being_seen_ends_soon_and_says_what_to_do(tm
 
 @pytest.mark.parametrize(("longer_s", "charged_s"), [(0.0, 0.0), (0.05, 0.05), (0.12, 0.12), (0.3, 0.12)])
 def test_a_collection_is_charged_only_what_the_gpu_does_not_hide(longer_s, charged_s):
-    steps = [{"gc_s": 0, "freed": 0, "seconds": 0.2, "gpu_peak": 1} for _ in range(41)]
+    steps = [Step(seconds=0.2, gpu_peak=1)] * 41
     for number, excess_s in ((1, 0.12), (2, 0.12), (22, longer_s)):
-        steps[number] |= {"gc_s": 0.12, "seconds": 0.2 + excess_s}
-    assert Collection.plan(50, 2, steps=40).charge(steps)[1] == pytest.approx(charged_s / 50)
+        steps[number] = Step(seconds=0.2 + excess_s, gc_s=0.12, gpu_peak=1)
+    assert GcSchedule.plan(50, 2, steps=40).charge(steps)[1] == pytest.approx(charged_s / 50)
 
 
 def test_a_loss_is_copied_at_once_and_one_that_cannot_be_read_ends_no_timing(tmp_path):

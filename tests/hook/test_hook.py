@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from support.launching import Launch
 
 from autotune.hook.report import _json
+from autotune.measure.gc_cost import GcSchedule
 from autotune.records.config import Settings
-from autotune.tuning.collection import Collection
+from autotune.records.events import Step
 
 OPTIMIZERS = """
 import json, sys, torch
@@ -80,7 +81,7 @@ def test_the_users_sitecustomize_still_runs(tmp_path):
     launch = Launch(
         tmp_path, [sys.executable, "-c", "import sitecustomize; print(sitecustomize.WHOSE)"], env=env
     )
-    assert launch.finish().witnesses and launch.log == "mine\n"
+    assert launch.finish().trainers and launch.log == "mine\n"
 
 
 def test_gc_settings_follow_the_steps(tmp_path):
@@ -129,11 +130,13 @@ def test_reports_are_json_on_one_line(value):
 
 def records(count, collections):
     """`collections` gives the seconds and the objects freed after a step."""
-    return [dict(zip(("gc_s", "freed"), collections.get(n, (0, 0)), strict=True)) for n in range(count + 1)]
+    return [
+        Step(gc_s=gc_s, freed=freed) for gc_s, freed in (collections.get(n, (0, 0)) for n in range(count + 1))
+    ]
 
 
 def test_a_rare_collection_is_charged_its_share():
-    collection = Collection.plan(100, 2, steps=40)
+    collection = GcSchedule.plan(100, 2, steps=40)
     assert collection.points == (1, 2, 22)
     steps = records(40, {1: (9, 10**6), 2: (0.2, 0), 22: (0.2, 0), 30: (0.5, 0)})
     assert collection.charge(steps) == ([0, 1, 21], pytest.approx(0.2 / 100))
@@ -141,16 +144,16 @@ def test_a_rare_collection_is_charged_its_share():
 
 def test_garbage_that_piles_up_is_charged_for_the_whole_interval():
     steps = records(40, {1: (9, 0), 2: (0.2 + 0.01, 5000), 22: (0.2 + 0.2, 100_000)})
-    assert Collection.plan(100, 2, steps=40).charge(steps)[1] == pytest.approx((0.2 + 1.0) / 100)
+    assert GcSchedule.plan(100, 2, steps=40).charge(steps)[1] == pytest.approx((0.2 + 1.0) / 100)
 
 
 def test_frequent_collections_are_simply_timed():
-    assert Collection.plan(10, 2, steps=40).charge(records(40, {10: (1, 0)})) == ([], 0)
+    assert GcSchedule.plan(10, 2, steps=40).charge(records(40, {10: (1, 0)})) == ([], 0)
 
 
 def test_a_raised_threshold_pays_for_the_collection_that_it_puts_off():
     steps = records(40, {1: (9, 0), 2: (0.01, 700), 22: (0.2, 14_000)})
-    assert Collection.plan(0, 0, steps=40).charge(steps) == ([0, 1, 21], pytest.approx(0.01))
+    assert GcSchedule.plan(0, 0, steps=40).charge(steps) == ([0, 1, 21], pytest.approx(0.01))
 
 
 def test_workers_without_a_rank_all_count_and_an_earlier_stage_does_not(tmp_path):
@@ -172,4 +175,4 @@ for count, workers in ((2, 1), (6, 2)):
 
 def test_a_colon_in_the_path_does_not_lose_the_hook(tmp_path):
     (tmp_path / "12:00").mkdir()
-    assert Launch(tmp_path / "12:00", [sys.executable, "-c", "pass"]).finish().witnesses
+    assert Launch(tmp_path / "12:00", [sys.executable, "-c", "pass"]).finish().trainers

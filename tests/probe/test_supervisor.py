@@ -52,7 +52,7 @@ def test_nothing_survives_a_normal_end_or_a_stop(tmp_path, bystander, stopped):
     if stopped:
         launch.link.stop()
     (ending,) = launch.finish().exits
-    assert ending["stopped"] == stopped and not is_running(pid) and bystander.poll() is None
+    assert ending.stopped == stopped and not is_running(pid) and bystander.poll() is None
 
 
 @pytest.mark.parametrize("how", ["timeout", signal.SIGINT, signal.SIGKILL])
@@ -142,4 +142,4 @@ def test_a_long_log_keeps_its_start_and_end_and_no_secret(monkeypatch):
 
 def test_a_probe_ends_by_its_deadline_with_no_order_from_the_tuner(tmp_path):
     (ending,) = Launch(tmp_path, ["sleep", 300], deadline_s=0.2).finish().exits
-    assert ending["stopped"]
+    assert ending.stopped

@@ -2,8 +2,8 @@
 
 import queue
 
-from autotune.probe.link import SupervisorLink
-from autotune.probe.readings import Readings
+from autotune.measure.readings import Readings
+from autotune.probe.supervisor_client import SupervisorClient
 from autotune.records.config import Settings
 from autotune.records.launch import ProbeSpec
 
@@ -13,7 +13,7 @@ class Launch:
         self.events = queue.SimpleQueue()
         self.readings = Readings()
         self.folder = folder / "probe"
-        self.link = SupervisorLink(self.events.put, env)
+        self.link = SupervisorClient(self.events.put, env)
         command = tuple(map(str, command))
         self.link.start(ProbeSpec(0, command, settings or Settings(), str(self.folder), str(folder), **spec))
 

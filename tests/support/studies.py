@@ -7,7 +7,7 @@ from autotune.records.config import Settings
 from autotune.records.preset import Effect, Evidence, Preset, Ratio
 from autotune.records.probe import Probe
 from autotune.records.stack import Stack
-from autotune.records.study import Method, Request, Setup, Survey, Workload
+from autotune.records.study import Calibration, Request, Setup, TimingPlan, Workload
 
 WINNER = {
     "PYTORCH_CUDA_ALLOC_CONF.expandable_segments": "True",
@@ -53,7 +53,7 @@ def made_up_study(kind="improved", explored=24, steps=60):
         inherited={"NCCL_ALGO": "Ring"},
         cwd=".",
         invocation=("autotune", "search", "--time", "1h", "--", *COMMAND),
-        survey=Survey(stack, Method("hook", steps)),
+        survey=Calibration(stack, TimingPlan("hook", steps)),
         searched=(*WINNER, "NCCL_MIN_CTAS", "NCCL_BUFFSIZE"),
         dropped={
             "NCCL_IB_QPS_PER_CONNECTION": "The job runs on one node.",
@@ -105,7 +105,7 @@ def with_text(text):
     setup = replace(
         setup,
         workload=Workload(command, notes=(text,)),
-        survey=Survey(stack, Method(text, 9), env=flags),
+        survey=Calibration(stack, TimingPlan(text, 9), env=flags),
         invocation=command,
         searched=(text,),
         dropped=flags,

@@ -14,9 +14,10 @@ from pathlib import Path
 
 from autotune.errors import InputError
 from autotune.masking import mask
-from autotune.probe.failures import Failure, FailureWatch
+from autotune.probe.failures import FailureWatch
 from autotune.probe.lines import LineSplitter
 from autotune.probe.readers.reader import LogReader, Sample, choose_format
+from autotune.records.events import Failure
 
 _CHUNK_BYTES = 1 << 18
 _NO_BREAK_SPACE = "\xa0".encode()  # in logs copied from a web page

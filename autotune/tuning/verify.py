@@ -1,6 +1,5 @@
 """A preset against today's baseline: the confirmation alone."""
 
-import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -18,11 +17,11 @@ from autotune.records.stack import Stack
 from autotune.records.study import Budget, Request, Setup
 from autotune.search.planner import Goal
 from autotune.study.store import Study
-from autotune.tuning import opening
-from autotune.tuning.answer import answer_of
-from autotune.tuning.bench import Bench, baseline_env
 from autotune.tuning.loop import Loop
 from autotune.tuning.progress import Progress
+from autotune.tuning.result import result_of
+from autotune.tuning.session import open_session
+from autotune.tuning.setup import check_request
 
 DEFAULT_PROBES = 15
 _ARGUMENTS = "arguments"
@@ -82,8 +81,8 @@ class _Lines:
         return space.collection(known, Domain(()))
 
     def narrow(self, setup: Setup) -> Narrowed:
-        """Dead lines stay in, since it is the preset as it stands that is on trial."""
-        env, stack = baseline_env(setup), setup.survey.stack if setup.survey else Stack()
+        """Return the lines as a domain. Dead ones stay in, since the preset is tried as it stands."""
+        env, stack = setup.baseline_env, setup.survey.stack if setup.survey else Stack()
         dimensions = []
         for name, value in self.config.items():
             if name in self.watched() and env.get(name) == value:
@@ -102,26 +101,21 @@ def verify(preset: Preset, request: Request, folder: Path, progress: Progress) -
     if not lines.config:
         raise InputError("The preset changes nothing, so there is nothing to verify.")
     request = _completed(request, preset)
-    opening.check_request(request)
-    with Study.acquire(folder) as study, contextlib.closing(opening.open_executor(request)) as executor:
+    check_request(request)
+    with Study.acquire(folder) as study:
         if study.setup:
             raise InputError(f"{folder} already holds a study. Give verify a new folder.")
-        machine, inherited = executor.describe(lines.watched())
-        workload = opening.workload_for(request, machine)
-        setup = opening.new_setup(request, workload, None, machine, inherited)
-        for note in setup.workload.notes:
-            progress.note(note)
         goal = Goal(request.seed, request.min_gain, lines.config)
-        loop = Loop(study, setup, executor, Bench(lines, workload.command), lines.narrow, goal, progress)
-        loop.run()
-        study.save(replace(loop.setup, state="finished"))
-    measured = answer_of(loop, study.probes, lines).preset
-    stack = asdict(loop.setup.survey.stack) if loop.setup.survey else {}
-    return Verification(measured, lines.dead | loop.setup.dropped, stack_differences(preset.stack, stack))
+        with open_session(study, request, lines, lines.narrow, goal, progress) as session:
+            Loop(session).run()
+            session.save(state="finished")
+    stack = asdict(session.setup.survey.stack) if session.setup.survey else {}
+    changes = stack_differences(preset.stack, stack)
+    return Verification(result_of(session).preset, lines.dead | session.setup.dropped, changes)
 
 
 def _completed(request: Request, preset: Preset) -> Request:
-    """What the options leave open is taken from the preset."""
+    """Return the request, with what it leaves open taken from the preset."""
     stored = preset.workload
     if not request.model and not request.command:
         if not (model := stored.get("model")):

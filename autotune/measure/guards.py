@@ -1,21 +1,18 @@
 """Reasons to distrust a probe that ran to its end, however fast it was."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean, median
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
-from autotune.probe.readings import Readings
-from autotune.records.config import Config, Settings
+from autotune.measure.readings import Readings
+from autotune.records.config import Config, Flags, Settings
 from autotune.records.probe import Probe
-from autotune.records.study import Survey
-
-ValuesIn = Callable[[Mapping[str, str], Sequence[str] | None], dict[str, str | None]]
+from autotune.records.study import Calibration
 
 _FALSE_ALARMS = 1e-4
 _UNKNOWN_SPREAD = 0.25
@@ -23,11 +20,11 @@ _UNKNOWN_SPREAD = 0.25
 _LEAK_BYTES = 30_000
 
 
-def unapplied(flags: Config, settings: Settings, readings: Readings, values_in: ValuesIn) -> dict[str, str]:
-    """The flags that were seen not to take effect, each with what was seen."""
+def unapplied(flags: Config, settings: Settings, readings: Readings, space: Flags) -> dict[str, str]:
+    """Return the flags that were seen not to take effect, each with what was seen."""
     found = {}
-    for process in readings.witnesses:
-        seen = values_in(process.env, process.argv)
+    for process in readings.trainers:
+        seen = space.values_in(process.env, process.argv)
         for name, wanted in flags.items():
             if name in seen and seen[name] != wanted:
                 found[name] = f"it was {_shown(seen[name])} inside the job, not {_shown(wanted)}"
@@ -41,16 +38,16 @@ def unapplied(flags: Config, settings: Settings, readings: Readings, values_in: 
             found["python.gc_interval"] = "the job turns automatic collection back on"
         if settings.python.get("gc_threshold", process.gc_threshold) != process.gc_threshold:
             found["python.gc_threshold"] = f"the job sets its own threshold of {process.gc_threshold}"
-    for name, read in readings.from_exits("values").items():
+    for name, read in readings.library_values.items():
         if name in flags and not _same(read, flags[name]):
             found[name] = f"its library read it as {_shown(read)}, not {_shown(flags[name])}"
-    if readings.over and not readings.witnesses:
+    if readings.over and not readings.trainers:
         found |= {f"python.{name}": "the hook did not run" for name in settings.python}
     return found
 
 
 def loss_fault(probe: Probe, baselines: Sequence[Probe], tolerance: float) -> str | None:
-    """Compares means over the last steps and over more, in which an unseeded job's noise averages out."""
+    """Return how the loss strays from the baselines', if it does, in its mean over the last steps or more."""
     tracks = [_finite(baseline) for baseline in baselines if baseline.losses][-8:]
     losses = _finite(probe)
     count = min(map(len, [losses, *tracks]))
@@ -68,7 +65,9 @@ def loss_fault(probe: Probe, baselines: Sequence[Probe], tolerance: float) -> st
 
 
 def _spread(strays: NDArray[np.float64], size: int) -> float:
-    """How far one more baseline's mean over its last `size` steps could lie from the others'."""
+    """Return how far one more baseline's mean over its last `size` steps could lie from the others'."""
+    from scipy.special import stdtrit  # slow to import, and `status` never needs it
+
     launches, count = strays.shape
     freedom = (launches - 1) * count
     variance = float((strays**2).sum()) / freedom / size
@@ -105,14 +104,18 @@ def memory_fault(
     return None
 
 
-def resumed_sign(probe: Probe, readings: Readings, survey: Survey, first: Probe) -> str | None:
-    """What shows that a probe went on from where an earlier one stopped."""
+def resumed_sign(
+    probe: Probe, readings: Readings, calibration: Calibration, baselines: Sequence[Probe]
+) -> str | None:
+    """Return what shows that a probe went on from where an earlier one stopped, if anything does."""
+    if not baselines:
+        return None
     step = readings.first_step()
-    if step is not None and survey.first_step is not None and step > survey.first_step + 1:
-        return f"its first step is {step}, and the first baseline's was {survey.first_step}"
-    if survey.checkpoint is None and (line := checkpoint_line(readings)):
+    if step is not None and calibration.first_step is not None and step > calibration.first_step + 1:
+        return f"its first step is {step}, and the first baseline's was {calibration.first_step}"
+    if calibration.checkpoint is None and (line := checkpoint_line(readings)):
         return f"it printed {line!r}, which the first baseline did not"
-    before, now = _finite(first), _finite(replace(probe, losses=probe.losses[:3]))
+    before, now = _finite(baselines[0]), _finite(replace(probe, losses=probe.losses[:3]))
     if not probe.flags and len(before) >= 10 and now:
         jitter = median(abs(a - b) for a, b in pairwise(before))
         fall = fmean(before[:3]) - fmean(before[-3:])
@@ -122,7 +125,7 @@ def resumed_sign(probe: Probe, readings: Readings, survey: Survey, first: Probe)
 
 
 def checkpoint_line(readings: Readings) -> str | None:
-    return next((end["resumed"] for end in readings.exits if end["resumed"]), None)
+    return next((end.resumed for end in readings.exits if end.resumed), None)
 
 
 def _finite(probe: Probe) -> list[float]:

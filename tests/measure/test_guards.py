@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.probe.readings import Readings
+from autotune.measure import guards
+from autotune.measure.readings import Readings
 from autotune.records.probe import Probe
 from autotune.records.study import Budget, Request
-from autotune.tuning import guards, history
-from autotune.tuning.ledger import Ledger, in_force
+from autotune.tuning import health
+from autotune.tuning.budget import Balance, in_force
 
 GIB = 2**30
 OK = Probe(0, "baseline", {}, "ok")
@@ -58,15 +59,15 @@ def test_the_launches_left_fit_every_total(time_s, hours, probe_s, slots, gpus):
         replace(OK, duration_s=5, gpus=gpus),
         replace(OK, outcome="node_failed", duration_s=99, gpus=gpus),
     ]
-    left = Ledger(Budget(50, time_s, hours), spent, 5, [], slots, gpus).launches_left(probe_s)
+    left = Balance(Budget(50, time_s, hours), spent, 5, [], slots, gpus).launches_left(probe_s)
     assert left <= 49
     assert 5 + -(-left // slots) * probe_s <= time_s
     assert (5 + left * probe_s) * gpus <= hours * 3600
-    roomy = Ledger(Budget(50, 1e6, 1e6), spent, 5, [], slots, gpus)
+    roomy = Balance(Budget(50, 1e6, 1e6), spent, 5, [], slots, gpus)
     assert roomy.launches_left(probe_s) == 49
 
 
 @pytest.mark.parametrize(("times", "set_aside"), [((1.1, 1.1), False), ((1, 1.6), False), ((1.5, 1.4), True)])
 def test_a_slot_is_set_aside_once_its_baseline_is_much_slower_twice(times, set_aside):
     probes = [replace(OK, slot=slot, step_time_s=t) for slot, t in zip("aabb", (1, 1, *times), strict=True)]
-    assert bool(history.slot_complaint(probes, Request(), "b")) == set_aside
+    assert bool(health.slot_complaint(probes, Request(), "b")) == set_aside

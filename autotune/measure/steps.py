@@ -76,7 +76,7 @@ def stall_period(steps_s: Sequence[float]) -> int | None:
 
 def early_stop(
     window: Window | None, *, reference_s: float | None, noise: float | None, period: int | None
-) -> Literal["enough", "lost"] | None:
+) -> Literal["enough", "slower"] | None:
     """Whether more steps would be wasted. `noise` is the relative deviation between launches."""
     if window is None or window.count < 3 or window.mean <= 0:
         return None
@@ -87,7 +87,7 @@ def early_stop(
         doubt = math.hypot(error, math.sqrt(2) * (0.05 if noise is None else noise))
         margin = 3 * doubt + (0.02 if window.count >= _LEAST_STEPS else 0.25)
         if math.log(window.mean / reference_s) > margin:
-            return "lost"
+            return "slower"
     # At a third of the noise, endless steps would narrow the launch's error by only 5%.
     if noise is not None and covered and window.count >= max(_LEAST_STEPS, window.start):
         return "enough" if error <= noise / 3 else None

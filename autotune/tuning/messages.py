@@ -6,12 +6,12 @@ from pathlib import Path
 from statistics import fmean
 
 from autotune.flags.narrowing import Narrowed
+from autotune.measure.readings import Readings
 from autotune.probe.frameworks import logging_hint
-from autotune.probe.readings import Readings
 from autotune.records import units
 from autotune.records.probe import Probe
 from autotune.records.stack import Stack
-from autotune.records.study import Budget, Method, Setup
+from autotune.records.study import Budget, Setup, TimingPlan
 from autotune.tuning.progress import Progress
 
 SILENT_HOOK = (
@@ -43,7 +43,7 @@ def budget_line(budget: Budget) -> str:
     return " or ".join(str(part) for part in parts if part)
 
 
-def method_line(method: Method) -> str:
+def timing_line(method: TimingPlan) -> str:
     if method.source == "wall":
         return "the wall time of the whole command, since it showed no steps"
     if method.source == "nccl-tests":
@@ -60,10 +60,10 @@ def by_reason(dropped: Mapping[str, str]) -> dict[str, list[str]]:
     return dict(groups)
 
 
-def after_survey(setup: Setup, narrowed: Narrowed, progress: Progress, searching: bool) -> None:
+def after_calibration(setup: Setup, narrowed: Narrowed, progress: Progress, searching: bool) -> None:
     if setup.survey is None:
         return
-    progress.note(f"Stack: {stack_line(setup.survey.stack)}. Timing: {method_line(setup.survey.method)}.")
+    progress.note(f"Stack: {stack_line(setup.survey.stack)}. Timing: {timing_line(setup.survey.method)}.")
     if setup.survey.env is None:
         progress.warn(SILENT_HOOK)
     for warning in narrowed.warnings:
@@ -103,13 +103,19 @@ def no_steps(setup: Setup) -> str:
 def failure(what: str, probe: Probe, readings: Readings, study: Path) -> str:
     ended = readings.failed_exit or next(iter(readings.exits), None)
     lines = [f"{what} ({probe.outcome}): {probe.reason}"]
-    if ended and ended["tail"]:
-        lines += ["Its log ends:", *(f"  {line}" for line in _excerpt(ended["tail"], readings))]
+    if ended and ended.tail:
+        lines += ["Its log ends:", *(f"  {line}" for line in _excerpt(ended.tail, readings))]
     return "\n".join([*lines, f"Log: {study / probe.log}"])
 
 
+def fatal(probe: Probe, study: Path) -> str:
+    if probe.outcome == "interrupted":
+        return f"Probe {probe.number} was lost: {probe.reason}. Run the same command again."
+    return f"{probe.reason}\nLog: {study / probe.log}"
+
+
 def _excerpt(tail: list[str], readings: Readings) -> list[str]:
-    """A launcher's own traceback often follows the job's, so the lines that led to the cause are kept too."""
+    """Return the end of a log, and the lines that led to the cause, which a launcher's traceback may bury."""
     cause = readings.failure.line if readings.failure else ""
     at = next((index for index, line in enumerate(tail) if cause and cause in line), len(tail))
     return [*tail[max(0, at - 8) : at + 1], "...", *tail[-10:]] if at < len(tail) - 12 else tail[-20:]

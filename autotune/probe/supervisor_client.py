@@ -16,7 +16,7 @@ from autotune.probe.processes import kill_strays
 from autotune.records.launch import Event, ProbeSpec
 
 
-class SupervisorLink:
+class SupervisorClient:
     """Runs one probe at a time, and calls `on_event` from a thread. Probes inherit `env`."""
 
     def __init__(self, on_event: Callable[[Event], None], env: Mapping[str, str] | None = None) -> None:

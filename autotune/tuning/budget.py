@@ -4,37 +4,40 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autotune.records.probe import BLAMELESS, Probe
-from autotune.records.study import Budget, Setup
-from autotune.tuning import history
+from autotune.records.history import baselines, counted, gpu_hours
+from autotune.records.probe import Probe
+from autotune.records.study import Budget, Request, Setup, TimingPlan
+from autotune.tuning.progress import Status
 
 GPU_DEFAULT_S = 3600.0
 CPU_DEFAULT_S = 300.0
-CUT_OFF = "the budget ran out"
 _UNLIMITED = 10_000
 _FULL_PROBES = 8
 """What a confirmation on the real command is expected to take."""
 
 
-def counted(probes: Sequence[Probe]) -> list[Probe]:
-    return [probe for probe in probes if probe.outcome not in BLAMELESS]
-
-
-def gpu_hours(probes: Sequence[Probe]) -> float:
-    paid = (probe for probe in probes if probe.outcome not in BLAMELESS or probe.reason == CUT_OFF)
-    return sum(probe.duration_s * probe.gpus for probe in paid) / 3600
+def probe_seconds(probes: Sequence[Probe], request: Request, plan: TimingPlan, full: bool) -> float:
+    """Return a cautious guess at the next probe's duration."""
+    good = [probe for probe in probes if probe.outcome == "ok" and request.is_full(probe) == full]
+    if not good:
+        return 0.0
+    first, later = good[0], good[1:][-12:]
+    if len(later) >= 2:
+        return 1.05 * sorted(probe.duration_s for probe in later)[3 * len(later) // 4]
+    stepping_s = max(0.0, first.duration_s - (first.startup_s or 0))
+    return first.duration_s - stepping_s * max(0.0, 1 - plan.steps / max(1, len(first.steps_s)))
 
 
 def in_force(budget: Budget, on_cpu: bool) -> Budget:
-    """The default applies when nothing else would ever end the study."""
+    """Return the budget, or the default one if nothing in it would ever end the study."""
     if budget.probes or budget.time_s or (budget.gpu_hours and not on_cpu):
         return budget
     return Budget(time_s=CPU_DEFAULT_S if on_cpu else GPU_DEFAULT_S)
 
 
 @dataclass(frozen=True)
-class Ledger:
-    """One moment of a study."""
+class Balance:
+    """What is left of a budget at one moment."""
 
     budget: Budget
     probes: Sequence[Probe]
@@ -47,7 +50,7 @@ class Ledger:
 
     @property
     def time_left_s(self) -> float | None:
-        """Less what it takes to stop the probes and write the result."""
+        """The time left, less what it takes to stop the probes and write the result."""
         total = self.budget.time_s
         return None if total is None else total - min(5.0, total / 10) - self.clock_s
 
@@ -65,7 +68,7 @@ class Ledger:
         return min((s for s in (self.time_left_s, self.slot_time_left_s) if s is not None), default=math.inf)
 
     def launches_left(self, probe_s: float, set_aside_s: float = 0.0) -> int:
-        """For probes of `probe_s`, once `set_aside_s` of slot time is taken off."""
+        """Return how many probes of `probe_s` fit, once `set_aside_s` of slot time is taken off."""
         left = _UNLIMITED if self.budget.probes is None else self.budget.probes - len(counted(self.probes))
         busy = [max(0.0, probe_s - elapsed) for elapsed in self.running_s]
         probe_s = max(probe_s, 1e-3)
@@ -78,18 +81,26 @@ class Ledger:
         return max(0, left)
 
     def forecast(self, setup: Setup) -> int:
-        """The launches left, given that those of the confirmation take longer than the rest."""
+        """Return the launches left, given that those of the confirmation take longer than the rest."""
         probes = self.probes
         if setup.survey is None:
             return self.launches_left(0)
         request, method, full_method = setup.request, setup.survey.method, setup.survey.full_method
-        probe_s = history.probe_seconds(probes, request, method, full=False)
-        confirm_s = history.probe_seconds(probes, request, full_method, full=True) if full_method else probe_s
+        probe_s = probe_seconds(probes, request, method, full=False)
+        confirm_s = probe_seconds(probes, request, full_method, full=True) if full_method else probe_s
         confirming = sum(probe.phase == "confirm" and probe.round == setup.round for probe in probes)
-        survey_s = history.baselines(probes, request, full=bool(full_method))[0].duration_s
-        longer_s = max(0, 2 - confirming) * max(0.0, survey_s - confirm_s)  # the first pair runs long
+        first_s = baselines(probes, request, full=bool(full_method))[0].duration_s
+        longer_s = max(0, 2 - confirming) * max(0.0, first_s - confirm_s)  # the first pair runs long
         all_confirming = self.launches_left(confirm_s, longer_s)
         if confirming:
             return all_confirming
         costlier_s = _FULL_PROBES * max(0.0, confirm_s - probe_s)
         return max(all_confirming, self.launches_left(probe_s, longer_s + costlier_s))
+
+    def status(self, setup: Setup, phase: str) -> Status:
+        running = len(self.running_s)
+        done = sum(probe.outcome != "running" for probe in counted(self.probes))
+        total = done + running + self.forecast(setup) if setup.survey else self.budget.probes
+        estimate_s = (total - done) * self.clock_s / done if total and done else None
+        remaining_s = min((s for s in (self.time_left_s, estimate_s) if s is not None), default=None)
+        return Status(phase, done, total, total == self.budget.probes, running, remaining_s)

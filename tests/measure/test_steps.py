@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.search.steps import Window, early_stop, stall_period, steady
+from autotune.measure.steps import Window, early_stop, stall_period, steady
 
 
 def trace(count, seed=0, noise=0.01, warmup=(8, 2, 1.3), period=None, pause=3.0):
@@ -89,7 +89,7 @@ def test_random_stalls_seldom_pass_for_a_period():
         (Window(3, 1.0, 0.008, 20), 0.01, None, None),
         (Window(3, 1.0, 0.001, 20), None, None, None),
         (Window(3, 1.0, 0.0, 4), 0.01, None, None),
-        (Window(3, 1.2, 0.008, 20), 0.01, None, "lost"),
+        (Window(3, 1.2, 0.008, 20), 0.01, None, "slower"),
         (Window(3, 1.2, 0.05, 20), 0.08, None, None),
         (Window(9, 2.0, 0.01, 3), 0.01, None, None),
     ],

@@ -3,64 +3,54 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 from autotune.flags.space import Space
+from autotune.measure.outcome import excused
 from autotune.records import units
-from autotune.records.preset import Evidence, Objective, Preset, Ratio
+from autotune.records.history import counted, gpu_hours
+from autotune.records.objective import OBJECTIVES, Objective
+from autotune.records.preset import Evidence, Preset, Ratio
 from autotune.records.probe import FAILED, Probe
 from autotune.records.stack import Stack
 from autotune.records.study import Setup
 from autotune.search.planner import Conclusion, conclude, paired_ratio
-from autotune.tuning import history
-from autotune.tuning.bench import Flags, baseline_env
-from autotune.tuning.ledger import counted, gpu_hours
-from autotune.tuning.loop import Loop
-from autotune.tuning.measure import value
-
-_QUANTITIES: dict[Objective, str] = {
-    "step-time": "step time",
-    "startup": "start-up time",
-    "memory": "peak memory",
-    "job-time": "job time",
-}
+from autotune.tuning.session import Session
 
 
 @dataclass(frozen=True)
-class Answer:
+class Result:
+    folder: Path
     preset: Preset
     settle_with: str | None
+    """The budget options with which `resume` should settle an unconfirmed result."""
 
 
-def answer_of(loop: Loop, probes: Sequence[Probe], flags: Flags) -> Answer:
-    setup, request = loop.setup, loop.setup.request
-    planned = history.for_planner(probes)
-    conclusion = conclude(loop.domain, loop.goal, planned, round=setup.round)
+def result_of(session: Session) -> Result:
+    setup, request, flags, probes = session.setup, session.request, session.flags, session.study.probes
+    planned = excused(probes)
+    conclusion = conclude(session.domain, session.goal, planned, round=setup.round)
     others = {
-        objective: ratio
-        for objective in ("step-time", "startup", "memory")
-        if objective != request.objective
-        and (
-            ratio := paired_ratio(
-                planned, partial(value, objective=objective, request=request), round=setup.round
-            )
-        )
+        str(name): ratio
+        for name, other in OBJECTIVES.items()
+        if name != request.objective and other.made_of == (name,)
+        if (ratio := paired_ratio(planned, other.cost, round=setup.round))
     }
-    if request.objective == "memory" and conclusion.flags and (speed := others.get("step-time")):
+    if request.goal.is_memory and conclusion.flags and (speed := others.get("step-time")):
         conclusion = _held_to_speed(conclusion, speed, request.speed_margin)
 
     speedup, config = conclusion.speedup, conclusion.flags
-    gains = conclusion.verdict == "improved" and speedup and request.objective == "step-time"
+    gains = conclusion.verdict == "improved" and speedup and request.goal.is_step_time
     slot_hours = sum(probe.duration_s for probe in counted(probes)) / 3600
     evidence = Evidence(
         speedup.estimate if speedup else None,
         speedup.interval if speedup else None,
         request.objective,
         conclusion.pairs,
-        _summary(conclusion, request.objective),
+        _summary(conclusion, request.goal),
         conclusion.effects,
-        dict(others) if config else {},
+        others if config else {},
         len(counted(probes)),
         gpu_hours(probes),
         slot_hours / (1 - 1 / speedup.estimate) if gains and speedup else None,
@@ -68,7 +58,7 @@ def answer_of(loop: Loop, probes: Sequence[Probe], flags: Flags) -> Answer:
     )
     described = flags.flags if isinstance(flags, Space) else {}
     preset = Preset(
-        flags.settings(config, baseline_env(setup)),
+        flags.settings(config, setup.baseline_env),
         conclusion.verdict,
         config,
         {
@@ -81,7 +71,7 @@ def answer_of(loop: Loop, probes: Sequence[Probe], flags: Flags) -> Answer:
         _set_fields(_without_paths(setup.survey.stack)) if setup.survey else {},
     )
     more = conclusion.probes_to_settle if conclusion.verdict == "unconfirmed" else None
-    return Answer(preset, _budget_for(more, setup, probes) if more else None)
+    return Result(session.study.folder, preset, _budget_for(more, setup, probes) if more else None)
 
 
 def _held_to_speed(conclusion: Conclusion, speed: Ratio, margin: float) -> Conclusion:
@@ -100,7 +90,7 @@ def _summary(conclusion: Conclusion, objective: Objective) -> str:
     low, high = (1 - 1 / bound for bound in speedup.interval)
     pairs = units.counted(conclusion.pairs, "fresh pair")
     return (
-        f"The preset cuts {_QUANTITIES[objective]} by {1 - 1 / speedup.estimate:.1%} "
+        f"The preset cuts {objective.quantity} by {1 - 1 / speedup.estimate:.1%} "
         f"(95% interval {low:.1%} to {high:.1%}), in {pairs} of launches."
     )
 
@@ -129,7 +119,7 @@ def _caveats(setup: Setup, conclusion: Conclusion, probes: Sequence[Probe]) -> I
 
 
 def _budget_for(more: int, setup: Setup, probes: Sequence[Probe]) -> str:
-    """Every total that the study has must grow, or it would still be the one that binds."""
+    """Return the options that buy `more` probes. Every total must grow, or it would still bind."""
     budget, done = setup.request.budget, len(counted(probes))
     factor = 1.2 * (done + more) / max(1, done)
     options = [f"--probes {max(done, budget.probes or 0) + more}"]

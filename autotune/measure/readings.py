@@ -7,12 +7,10 @@ from dataclasses import dataclass, field, fields
 from statistics import fmean
 from typing import Any
 
-from autotune.probe.failures import Failure
 from autotune.probe.readers.reader import choose_format
-from autotune.records.launch import Event, FileChanges
+from autotune.records.events import Exit, Failure, FileChanges, Logged, Step, decode
+from autotune.records.launch import Event
 from autotune.records.stack import Stack
-
-Record = dict[str, Any]
 
 WHOLE_RUN = ("wall", "nccl-tests")
 """Sources that give one figure, when the job ends."""
@@ -20,7 +18,7 @@ _LOG_AHEAD = 5
 
 
 @dataclass
-class Process:
+class HookedProcess:
     """A Python process in which the hook ran."""
 
     born: float = 0.0
@@ -31,13 +29,12 @@ class Process:
     argv: tuple[str, ...] = ()
     gc_enabled: bool = True
     gc_threshold: int = 0
-    stack: Record = field(default_factory=dict)
-    steps: list[Record] = field(default_factory=list)
-    """The first has no duration, since nothing marks its start."""
+    stack: dict[str, Any] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Trace:
+class StepTimes:
     seconds: list[float]
     marks: list[float]
     """Unix times at which steps were seen to end."""
@@ -50,14 +47,16 @@ class Trace:
 
 
 class Readings:
+    """A source of step times is `hook`, `regex`, `wall` or the name of a log format."""
+
     def __init__(self, nodes: int = 1) -> None:
         self._nodes = nodes
-        self._processes: dict[str, Process] = defaultdict(Process)
-        self._timed: dict[tuple[str, int], list[Record]] = defaultdict(list)
+        self._processes: dict[str, HookedProcess] = defaultdict(HookedProcess)
+        self._timed: dict[tuple[str, int], list[Logged]] = defaultdict(list)
         self._losses: dict[tuple[str, int], list[float]] = defaultdict(list)
         self._resident: dict[int, list[tuple[float, int]]] = defaultdict(list)
         self.started_at: float | None = None
-        self.exits: list[Record] = []
+        self.exits: list[Exit] = []
         self.lost: list[str] = []
         self.unsound: str | None = None
         """Set once the job reports wrong results or a loss that is not finite."""
@@ -70,11 +69,11 @@ class Readings:
         elif event.kind == "report":
             self._report(self._processes[data["process"]], data)
         elif event.kind == "sample":
-            self._sample(event.node, data)
+            self._sample(event.node, decode(Logged, data))
         elif event.kind == "memory":
             self._resident[event.node].append((data["at"], data["bytes"]))
         elif event.kind == "exit":
-            self.exits.append(data)
+            self.exits.append(decode(Exit, data))
         elif event.kind == "lost":
             self.lost.append(data["reason"])
 
@@ -83,26 +82,26 @@ class Readings:
         return len(self.exits) + len(self.lost) >= self._nodes
 
     @property
-    def failed_exit(self) -> Record | None:
+    def failed_exit(self) -> Exit | None:
         """The first node that ended badly by itself."""
-        return next((end for end in self.exits if end["code"] and not end["stopped"]), None)
+        return next((end for end in self.exits if end.code and not end.stopped), None)
 
     @property
     def failure(self) -> Failure | None:
-        found = [Failure(**end["failure"]) for end in self.exits if end["failure"]]
+        found = [end.failure for end in self.exits if end.failure]
         return max(found, key=lambda failure: failure.specificity, default=None)
 
     @property
-    def ranks(self) -> list[Process]:
+    def ranks(self) -> list[HookedProcess]:
         """The processes that train, less any that had stopped when another took up its rank."""
         stepping = [process for process in self._processes.values() if process.steps and process.stack]
         began: dict[str, float] = {}
         for process in stepping:
-            began[process.stack["rank"]] = max(began.get(process.stack["rank"], 0), process.steps[0]["at"])
-        return [process for process in stepping if process.steps[-1]["at"] >= began[process.stack["rank"]]]
+            began[process.stack["rank"]] = max(began.get(process.stack["rank"], 0), process.steps[0].at)
+        return [process for process in stepping if process.steps[-1].at >= began[process.stack["rank"]]]
 
     @property
-    def witnesses(self) -> list[Process]:
+    def trainers(self) -> list[HookedProcess]:
         """The processes whose settings count: the ranks, or else the script that printed the steps."""
         if ranks := self.ranks:
             return ranks
@@ -112,8 +111,7 @@ class Readings:
         seen = [
             process
             for process in seen
-            if process.born <= printed[0]["at"] < process.ended + 1
-            and process.written_bytes >= 2 * len(printed)
+            if process.born <= printed[0].at < process.ended + 1 and process.written_bytes >= 2 * len(printed)
         ]
         scripts = [process for process in seen if process.argv[:1] != ("-c",)]  # helpers are `python -c`
         return [max(scripts or seen, key=lambda process: process.born)] if seen else []
@@ -135,26 +133,27 @@ class Readings:
 
     @property
     def files(self) -> list[FileChanges]:
-        return [FileChanges(**end["files"]) for end in self.exits]
+        return [end.files for end in self.exits]
 
     @property
     def hook_counts_steps(self) -> bool:
         """Whether the hook has timed steps, and has not stood still since while the output showed more."""
         if not (count := self.count("hook")):
             return False
-        latest = min(rank.steps[-1]["at"] for rank in self.ranks)
+        latest = min(rank.steps[-1].at for rank in self.ranks)
         for records in self._timed.values():
             # A log may have several records a step, and a pipe may deliver them late.
-            early = bisect(records, latest, key=lambda record: record["at"])
+            early = bisect(records, latest, key=lambda record: record.at)
             if min(len(records) - early, len(records) - count) >= _LOG_AHEAD + 3 * early / count:
                 return False
         return True
 
-    def from_exits(self, name: str) -> Record:
-        return {key: value for end in self.exits for key, value in end[name].items()}
+    @property
+    def library_values(self) -> dict[str, str | None]:
+        return {name: value for end in self.exits for name, value in end.values.items()}
 
     def best_source(self, has_regex: bool) -> str | None:
-        """Where step times come from, if any have come."""
+        """Return where step times come from, if any have come."""
         if has_regex:
             return "regex"
         if self.hook_counts_steps:
@@ -166,36 +165,36 @@ class Readings:
             return min((len(rank.steps) - 1 for rank in self.ranks), default=0)
         return len(self._records(source))
 
-    def trace(self, source: str, scale: float = 1.0) -> Trace:
+    def trace(self, source: str, scale: float = 1.0) -> StepTimes:
         if source == "wall":
-            return Trace([max(end["wall_s"] for end in self.exits)] if self.exits else [], [])
+            return StepTimes([max(end.wall_s for end in self.exits)] if self.exits else [], [])
         if source == "hook":
             steps = self.slowest_steps()
-            return Trace([step["seconds"] for step in steps[1:]], [step["at"] for step in steps])
+            return StepTimes([step.seconds or 0.0 for step in steps[1:]], [step.at for step in steps])
         records = self._records(source)
-        seconds = [record["seconds"] or scale / record["rate"] for record in records]
+        seconds = [record.time(scale) for record in records]
         if source in WHOLE_RUN:
-            return Trace([sum(seconds)] if seconds else [], [])
-        return Trace(seconds, [record["at"] for record in records])
+            return StepTimes([sum(seconds)] if seconds else [], [])
+        return StepTimes(seconds, [record.at for record in records])
 
-    def slowest_steps(self) -> list[Record]:
-        """The hook's records of the rank that took longest, as far as every rank has come."""
+    def slowest_steps(self) -> list[Step]:
+        """Return the steps of the rank that took longest, as far as every rank has come."""
         count = self.count("hook") + 1
         return max(
             (rank.steps[:count] for rank in self.ranks),
-            key=lambda steps: sum(step["seconds"] or 0 for step in steps[count // 2 :]),
+            key=lambda steps: sum(step.seconds or 0 for step in steps[count // 2 :]),
             default=[],
         )
 
     def has_only_rates(self, source: str) -> bool:
-        return any(not record["seconds"] for record in self._records(source))
+        return any(not record.seconds for record in self._records(source))
 
     def first_step(self) -> int | None:
         name = choose_format({name: self.count(name) for name, _ in self._timed if name != "regex"})
-        return self._records(name)[0]["step"] if name else None
+        return self._records(name)[0].step if name else None
 
     def best_loss_source(self) -> str | None:
-        """A logged loss is the job's own word; the hook's can be scaled, or partial."""
+        """Return where losses come from. A log is preferred, since the hook's can be scaled or partial."""
         hooked = len(self.losses("hook"))
         logged = {name: len(found) for (name, _), found in self._losses.items() if 4 * len(found) > hooked}
         return choose_format(logged) or ("hook" if hooked else None)
@@ -206,18 +205,18 @@ class Readings:
                 (found for (name, _), found in self._losses.items() if name == source), key=len, default=[]
             )
         steps = zip(*(rank.steps for rank in self.ranks), strict=False)
-        by_step = ([step["loss"] for step in ranks if step["loss"] is not None] for ranks in steps)
+        by_step = ([step.loss for step in ranks if step.loss is not None] for ranks in steps)
         return [fmean(found) if all(map(math.isfinite, found)) else math.nan for found in by_step if found]
 
     def resident(self, source: str) -> list[list[tuple[float, int]]]:
-        """Host memory against the step: of each rank, and of all the processes of each node."""
+        """Return host memory by step, for each rank and for all the processes of each node."""
         marks = self.trace("hook" if self.hook_counts_steps else source).marks
         nodes = [{bisect(marks, at): size for at, size in series} for series in self._resident.values()]
-        ranks = [{n: step["host"] for n, step in enumerate(rank.steps)} for rank in self.ranks]
+        ranks = [{n: step.host for n, step in enumerate(rank.steps)} for rank in self.ranks]
         return [list(series.items()) for series in ranks + nodes]
 
-    def _records(self, source: str) -> list[Record]:
-        """Of the node that printed most, and of those the slowest."""
+    def _records(self, source: str) -> list[Logged]:
+        """Return a source's records from one node: the slowest of those that printed most."""
         series = [records for (name, _), records in self._timed.items() if name == source]
         if len(series) < 2:
             return series[0] if series else []
@@ -225,12 +224,12 @@ class Readings:
         count = min(map(len, fullest))
         return max(
             (records[:count] for records in fullest),
-            key=lambda records: sum(r["seconds"] or 1 / r["rate"] for r in records[count // 2 :]),
+            key=lambda records: sum(r.time() for r in records[count // 2 :]),
         )
 
-    def _report(self, process: Process, data: Record) -> None:
+    def _report(self, process: HookedProcess, data: dict[str, Any]) -> None:
         if data["kind"] == "step":
-            process.steps.append(data)
+            process.steps.append(decode(Step, data))
             self._check(data["loss"])
         elif data["kind"] == "stack":
             process.stack = data
@@ -240,24 +239,24 @@ class Readings:
         elif data["kind"] == "exit":
             process.ended, process.written_bytes = data["at"], data["written"]
             process.gc_enabled = data["gc_enabled"]
-        elif data["value"]:
+        elif data["kind"] == "variable" and data["value"]:
             process.env[data["name"]] = data["value"][0]
-        else:
+        elif data["kind"] == "variable":
             process.env.pop(data["name"], None)
 
-    def _sample(self, node: int, data: Record) -> None:
-        if data["seconds"] or data["rate"]:
-            self._timed[data["format"], node].append(data)
-        if data["repeat_s"]:
-            for record in self._timed[data["format"], node][-1000:]:
-                if record["step"] == data["step"]:
-                    record["seconds"] = max(record["seconds"], data["repeat_s"])
-        if data["loss"] is not None:
-            self._losses[data["format"], node].append(data["loss"])
-        self._check(data["loss"])
-        if data["grad_norm"] is not None:
-            self.gradient_norms.append(data["grad_norm"])
-        if data["wrong"]:
+    def _sample(self, node: int, logged: Logged) -> None:
+        if logged.seconds or logged.rate:
+            self._timed[logged.format, node].append(logged)
+        if logged.repeat_s:
+            for record in self._timed[logged.format, node][-1000:]:
+                if record.step == logged.step:
+                    record.seconds = max(record.seconds or 0, logged.repeat_s)
+        if logged.loss is not None:
+            self._losses[logged.format, node].append(logged.loss)
+        self._check(logged.loss)
+        if logged.grad_norm is not None:
+            self.gradient_norms.append(logged.grad_norm)
+        if logged.wrong:
             self.unsound = self.unsound or "the job reported wrong results"
 
     def _check(self, loss: float | None) -> None:

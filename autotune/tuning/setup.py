@@ -7,8 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from autotune.errors import InputError
-from autotune.executors.base import Executor
-from autotune.executors.local import LocalExecutor
 from autotune.flags.narrowing import Narrowed, narrow
 from autotune.flags.space import Space
 from autotune.masking import mask, mask_command
@@ -24,7 +22,7 @@ from autotune.tuning import identity
 
 
 def check_request(request: Request, launching: bool = True) -> None:
-    """What can be refused without knowing the machine, and so before a cluster is started."""
+    """Refuse what can be refused without knowing the machine, and so before a cluster is started."""
     if bool(request.model) == bool(request.command):
         raise InputError("Give either --model NAME, or your own command after `--`.")
     if request.trainer and not request.model:
@@ -46,18 +44,6 @@ def uses_ray(request: Request) -> bool:
     return request.executor == "ray" or request.ray_address is not None or spans_nodes
 
 
-def open_executor(request: Request) -> Executor:
-    if not uses_ray(request):
-        return LocalExecutor(request)
-    try:
-        from autotune.executors.ray_cluster import RayExecutor
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"The Ray executor needs the package {error.name}, which is not installed."
-        ) from None
-    return RayExecutor(request)
-
-
 def workload_for(request: Request, machine: Stack) -> Workload:
     if request.model:
         workload = plan_workload(request.model, request.trainer, machine)
@@ -72,9 +58,8 @@ def new_setup(
     space: Space | None,
     machine: Stack,
     inherited: Mapping[str, str],
-    invocation: Sequence[str] = (),
 ) -> Setup:
-    """The stored form, with secrets masked."""
+    """Return the setup as it is stored, with secrets masked."""
     cwd = os.getcwd()
     return Setup(
         replace(
@@ -89,9 +74,8 @@ def new_setup(
         machine,
         dict(inherited),
         cwd,
-        mask_command(invocation),
-        identity.place(),
-        identity.digests([*request.spaces, *identity.scripts_in(request.command)], cwd),
+        place=identity.place(),
+        digests=identity.digests([*request.spaces, *identity.scripts_in(request.command)], cwd),
     )
 
 

@@ -3,67 +3,59 @@
 import contextlib
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from autotune import files
 from autotune.errors import InputError, Interrupted
 from autotune.flags.loading import load_space, restore_space, space_differences
 from autotune.flags.space import Space
-from autotune.masking import MASK
+from autotune.masking import MASK, mask_command
 from autotune.presets.reading import load_preset
 from autotune.presets.writing import preset_yaml
 from autotune.probe.processes import kill_strays
 from autotune.probe.staging import ProbePaths
 from autotune.records import units
-from autotune.records.preset import Preset
+from autotune.records.history import counted
 from autotune.records.study import Budget, Request, Setup
 from autotune.report.page import render_html
 from autotune.search.planner import Goal
 from autotune.study.store import LiveStudy, Study
-from autotune.tuning import briefing, identity, opening
-from autotune.tuning.answer import Answer, answer_of
-from autotune.tuning.bench import Bench
-from autotune.tuning.ledger import counted, in_force
+from autotune.tuning import identity, messages
+from autotune.tuning.budget import in_force
 from autotune.tuning.loop import Loop
 from autotune.tuning.progress import Progress
+from autotune.tuning.result import Result, result_of
+from autotune.tuning.session import Session, open_session
+from autotune.tuning.setup import check_request, narrow_for, warm_starts
 
 _LEAST_CONFIRMATION = 4
 
 
-@dataclass(frozen=True)
-class Result:
-    folder: Path
-    preset: Preset
-    settle_with: str | None
-    """The budget options with which `resume` should settle an unconfirmed result."""
-
-
 def search(
-    request: Request, folder: Path | None, progress: Progress, invocation: Sequence[str] = ()
+    request: Request,
+    folder: Path | None,
+    progress: Progress,
+    invocation: Sequence[str] = (),
+    sampler: Any = None,
 ) -> Result:
-    """Starts a study, or continues the one in `folder`."""
-    opening.check_request(request)
+    """Start a study, or continue the one in `folder`. A `sampler` object takes the place of the named one."""
+    check_request(request)
     space = load_space(request.spaces)
     with Study.acquire(folder or identity.default_folder(request), request.storage) as study:
         old = study.setup
         if old and old.survey:
             stored = restore_space(old.space)
             if not _same_files(old, request) and (differences := space_differences(stored, space)):
-                raise InputError(briefing.changed(study.folder, differences))
+                raise InputError(messages.changed(study.folder, differences))
             space = stored
-        return _run(study, request, space, progress, invocation)
+        return _run(study, request, space, progress, invocation, sampler)
 
 
-def resume(
-    folder: Path,
-    budget: Budget,
-    progress: Progress,
-    ray_address: str | None = None,
-    allow_writes: Sequence[str] = (),
-) -> Result:
-    """Repeats the stored search, from the folder in which it was started."""
+def resume(folder: Path, given: Request, progress: Progress) -> Result:
+    """Repeat the stored search, from the folder in which it was started, with the few options `given`."""
     folder = folder.absolute() if not _started_here(folder) else folder
     old = Study.open(folder).setup
     assert old is not None
@@ -75,9 +67,10 @@ def resume(
         raise InputError(f"{folder} holds a verification, not a search. Repeat the verify command instead.")
     request = replace(
         old.request,
-        budget=budget,
-        ray_address=ray_address or old.request.ray_address,
-        allow_writes=tuple(dict.fromkeys((*old.request.allow_writes, *allow_writes))),
+        budget=given.budget,
+        ray_address=given.ray_address or old.request.ray_address,
+        storage=given.storage or old.request.storage,
+        allow_writes=tuple(dict.fromkeys((*old.request.allow_writes, *given.allow_writes))),
     )
     with contextlib.ExitStack() as cleanup:
         if os.path.isdir(old.cwd):
@@ -87,8 +80,14 @@ def resume(
         if not _same_files(old, request) and (
             changes := space_differences(space, load_space(request.spaces))
         ):
-            raise InputError(briefing.changed(folder, changes))
-        return _run(cleanup.enter_context(Study.acquire(folder)), request, space, progress, old.invocation)
+            raise InputError(messages.changed(folder, changes))
+        return _run(
+            cleanup.enter_context(Study.acquire(folder, given.storage)),
+            request,
+            space,
+            progress,
+            old.invocation,
+        )
 
 
 def _started_here(folder: Path) -> bool:
@@ -97,13 +96,18 @@ def _started_here(folder: Path) -> bool:
 
 
 def _same_files(old: Setup, request: Request) -> bool:
-    """Then the stored space stands, even if a later release has changed the catalogue."""
+    """Return whether the space files are unchanged. Then the stored space stands, whatever the catalogue."""
     now = identity.digests(request.spaces, os.getcwd())
     return request.spaces == old.request.spaces and all(old.digests.get(path) == now[path] for path in now)
 
 
 def _run(
-    study: LiveStudy, request: Request, space: Space, progress: Progress, invocation: Sequence[str]
+    study: LiveStudy,
+    request: Request,
+    space: Space,
+    progress: Progress,
+    invocation: Sequence[str],
+    sampler: Any = None,
 ) -> Result:
     old = study.setup
     if old:
@@ -111,86 +115,79 @@ def _run(
         request = replace(request, budget=replace(old.request.budget, **given))
         _clear_strays(study)
     is_known = old and old.request.warm_starts == request.warm_starts
-    priors = old.priors if old and is_known else opening.warm_starts(request.warm_starts, space)
-    with contextlib.closing(opening.open_executor(request)) as executor:
-        machine, inherited = executor.describe(space.watched())
-        workload = opening.workload_for(request, machine)
-        setup = replace(
-            opening.new_setup(request, workload, space, machine, inherited, invocation), priors=priors
-        )
+    priors = old.priors if old and is_known else warm_starts(request.warm_starts, space)
+    goal = Goal(request.seed, request.min_gain)
+    with open_session(study, request, space, partial(narrow_for, space=space), goal, progress) as session:
+        session.setup = replace(session.setup, priors=priors, invocation=mask_command(invocation))
         if old and old.survey:
-            setup = _continued(study, old, setup, progress)
-            workload = setup.workload if request.model else workload
-        for note in setup.workload.notes:
-            progress.note(note)
-        budget = briefing.budget_line(in_force(request.budget, on_cpu=machine.device == "cpu"))
+            session.setup = _continued(study, old, session.setup, progress)
+            session.set_domain()
+        budget = messages.budget_line(in_force(request.budget, on_cpu=session.setup.machine.device == "cpu"))
         done = f", {units.counted(len(counted(study.probes)), 'probe')} done" if study.probes else ""
         progress.note(f"Study: {study.folder}{done}. Budget: {budget}.")
-
-        bench = Bench(space, workload.command, request.probe_args)
-        narrow = partial(opening.narrow_for, space=space)
-        loop = Loop(study, setup, executor, bench, narrow, Goal(request.seed, request.min_gain), progress)
-        if old and old.state == "finished" and not _extend(study, old, loop, progress):
-            answer = answer_of(loop, study.probes, space)
+        if old and old.state == "finished" and not _extend(session, old):
+            result = result_of(session)
             if study.preset_path.exists() and request.min_gain == old.request.min_gain:  # it may be edited
-                return Result(study.folder, load_preset(study.preset_path), answer.settle_with)
-            kept = replace(loop.setup, request=replace(old.request, min_gain=request.min_gain))
-            return _publish(study, kept, answer)
+                return replace(result, preset=load_preset(study.preset_path))
+            session.setup = replace(session.setup, request=replace(old.request, min_gain=request.min_gain))
+            return _publish(session, result)
         try:
-            loop.run()
+            Loop(session).run()
         except Interrupted as error:
             error.args = (
                 f"{error} No finished probe is lost. Continue with: autotune resume {study.folder}",
             )
             raise
-    return _publish(study, loop.setup, answer_of(loop, study.probes, space))
+    return _publish(session, result_of(session))
 
 
 def _continued(study: LiveStudy, old: Setup, new: Setup, progress: Progress) -> Setup:
     if differences := list(identity.differences(old, new)):
-        raise InputError(briefing.changed(study.folder, differences))
+        raise InputError(messages.changed(study.folder, differences))
     for script in identity.scripts_in(new.request.command):
         if old.digests.get(script) not in (None, new.digests.get(script)):
             progress.warn(
                 f"{script} has been edited since the last probe. If that changed its speed, start anew."
             )
-    workload = old.workload if new.request.model else new.workload  # a proxy is fixed for the study
+    workload = old.workload if old.request.command == new.request.command else new.workload
     return replace(new, workload=workload, survey=old.survey, round=old.round, state=old.state)
 
 
-def _extend(study: LiveStudy, old: Setup, loop: Loop, progress: Progress) -> bool:
-    """Opens a new round of a finished study, if its budget has grown enough to confirm afresh."""
-    on_cpu = old.machine.device == "cpu"
-    before, now = (asdict(in_force(setup.request.budget, on_cpu)) for setup in (old, loop.setup))
+def _extend(session: Session, old: Setup) -> bool:
+    """Open a new round of a finished study, if its budget has grown enough to confirm afresh."""
+    study, progress, on_cpu = session.study, session.progress, old.machine.device == "cpu"
+    before, now = (asdict(in_force(setup.request.budget, on_cpu)) for setup in (old, session.setup))
     if not any(
         total is not None and (now[name] is None or now[name] > total) for name, total in before.items()
     ):
         progress.note("This study is finished. A larger budget extends it.")
         return False
     confirmed = study.preset_path.exists() and load_preset(study.preset_path).verdict == "improved"
-    if (left := loop.launches_left()) < (needed := _LEAST_CONFIRMATION if confirmed else 1):
+    if (left := Loop(session).balance().forecast(session.setup)) < (
+        needed := _LEAST_CONFIRMATION if confirmed else 1
+    ):
         progress.warn(
-            f"{briefing.budget_line(Budget(**now))} leaves room for {units.counted(left, 'more probe')}, and "
+            f"{messages.budget_line(Budget(**now))} leaves room for {units.counted(left, 'more probe')}, and "
             f"going on takes {needed}. The result stands as it was."
         )
         return False
     if study.preset_path.exists():
         files.write_text(study.folder / f"preset-round-{old.round}.yaml", files.read_text(study.preset_path))
-    loop.setup = replace(loop.setup, round=old.round + 1)
+    session.setup = replace(session.setup, round=old.round + 1)
     return True
 
 
 def _clear_strays(study: LiveStudy) -> None:
-    """A kill that took the supervisor too can leave ranks that still hold their GPUs."""
+    """End the ranks that were left holding their GPUs by a kill that took the supervisor too."""
     for probe in study.probes:
         paths = ProbePaths(study.probe_folder(probe.number).resolve())
         if probe.outcome == "interrupted" and paths.hook.exists():
             kill_strays(str(paths.work))
 
 
-def _publish(study: LiveStudy, setup: Setup, answer: Answer) -> Result:
-    setup = replace(setup, state="finished")
-    files.write_text(study.preset_path, preset_yaml(answer.preset))
-    study.save(setup)
-    files.write_text(study.report_path, render_html(setup, study.probes, answer.preset))
-    return Result(study.folder, answer.preset, answer.settle_with)
+def _publish(session: Session, result: Result) -> Result:
+    study = session.study
+    files.write_text(study.preset_path, preset_yaml(result.preset))
+    session.save(state="finished")
+    files.write_text(study.report_path, render_html(session.setup, study.probes, result.preset))
+    return result

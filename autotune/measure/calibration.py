@@ -1,0 +1,132 @@
+"""The first baseline runs long, and its trace decides how every later probe is timed."""
+
+import math
+from dataclasses import replace
+from statistics import median
+from typing import TYPE_CHECKING
+
+from autotune.errors import AutotuneError
+from autotune.masking import mask_command
+from autotune.measure import guards
+from autotune.measure.readings import WHOLE_RUN, Readings, StepTimes
+from autotune.measure.steps import stall_period, steady
+from autotune.probe.frameworks import logging_hint
+from autotune.records.probe import Probe
+from autotune.records.stack import Stack
+from autotune.records.study import Calibration, Request, Setup, TimingPlan
+
+if TYPE_CHECKING:
+    from autotune.measure.running import RunningProbe
+
+_MOST_STEPS = 210
+"""Enough to see a pause that comes every hundred steps twice."""
+_LEAST_S = 20.0
+_LEAST_STEPS = 5
+_PRECISION = 0.002
+
+
+def least_steps(source: str) -> int:
+    """Return the fewest step times that will do. The hook cannot time a job's first step."""
+    return 1 if source in WHOLE_RUN else 2 if source == "hook" else 3
+
+
+def has_run_enough(trace: StepTimes, started_at: float, allowed_s: float) -> bool:
+    if len(trace.seconds) < _LEAST_STEPS:
+        return False
+    startup_s = trace.marks[0] - started_at
+    enough_s = min(max(_LEAST_S, startup_s), (allowed_s - startup_s) / 2)
+    return len(trace.seconds) >= _MOST_STEPS or trace.marks[-1] - trace.marks[0] >= enough_s
+
+
+def calibrate(run: "RunningProbe", setup: Setup) -> Calibration:
+    """Return what a calibration has shown. Raise if it gave too few step times."""
+    readings, seen = run.readings, run.readings.stack or Stack()
+    logged = {name: fact for end in readings.exits for name, fact in end.facts.items()}
+    facts = seen.facts | logged | setup.workload.facts | setup.request.facts
+    plan = _timing_plan(readings, setup.request, facts.get("framework"))
+    if setup.survey:
+        return replace(setup.survey, full_method=plan)
+    trainer = next(iter(readings.trainers), None)
+    env = {name: value for name, value in setup.inherited.items() if name in run.own_env}
+    for name, value in trainer.env.items() if trainer else ():
+        if (ours := run.own_env.get(name)) is None or (ours != value and "{probe_dir}" not in ours):
+            env.setdefault(name, value)
+    return Calibration(
+        replace(
+            seen, cpus=seen.cpus and (setup.machine.cpus or seen.cpus), facts=setup.machine.facts | facts
+        ),
+        plan,
+        env if trainer else None,
+        mask_command(trainer.argv) if trainer else None,
+        hook_steps=readings.hook_counts_steps,
+        manual_gc=bool(trainer and not trainer.gc_enabled),
+        first_step=readings.first_step(),
+        checkpoint=guards.checkpoint_line(readings),
+        overflows=guards.overflows(readings) * all(map(math.isfinite, readings.gradient_norms[-1:])),
+    )
+
+
+def _timing_plan(readings: Readings, request: Request, framework: str | None) -> TimingPlan:
+    source = readings.best_source(request.step_regex is not None)
+    loss_source = readings.best_loss_source()
+    if source is None and framework in (None, "none") and not readings.ranks:
+        source = "wall"
+    if source in WHOLE_RUN:
+        return TimingPlan(source, 1, loss_source=loss_source, exits=True)
+    count = readings.count(source) if source else 0
+    if source is None or count < least_steps(source):
+        hint = "Check that it matches a line of the log." if source == "regex" else logging_hint(framework)
+        by = "--step-regex matched" if source == "regex" else "The baseline gave"
+        if failure := readings.failure:  # a pipe may have hidden the exit code
+            hint = f"It seems to have failed: {failure.line}"
+        raise AutotuneError(f"{by} {count} step times, and at least 3 steps are needed. {hint}")
+
+    trace = readings.trace(source)
+    scale = 1.0
+    if readings.has_only_rates(source) and trace.pace_s:
+        scale = trace.pace_s / median(trace.seconds)
+    seconds = trace.seconds[: request.steps or _MOST_STEPS]
+    period = stall_period(seconds)
+    steps = request.steps or _steps_needed(seconds, period, trace, readings.started_at or 0)
+    exits = steps >= count and not any(end.stopped for end in readings.exits)
+    return TimingPlan(source, min(steps, count), period, scale, loss_source, len(seconds), exits)
+
+
+def after_long_launch(run: "RunningProbe", probe: Probe, calibration: Calibration) -> Calibration | None:
+    """Return a calibration with longer probes, if a candidate's long launch shows pauses of its own."""
+    if not ((plan := run.plan) and probe.flags and run.steps == plan.long_steps > plan.steps):
+        return None
+    held = run.gc_schedule.charge(run.readings.slowest_steps())[0] if run.gc_schedule else []
+    usual = median(probe.steps_s)
+    seconds = [usual if n in held or n - 1 in held else s for n, s in enumerate(probe.steps_s[: run.steps])]
+    later, period = seconds[probe.warmup_steps :], stall_period(seconds)
+    if period == plan.period and not (period is None and max(later) - usual > 0.1 * sum(later)):
+        return None
+    plan = replace(plan, steps=plan.long_steps, period=None if plan.period else period)
+    return (
+        replace(calibration, full_method=plan)
+        if run.request.is_full(probe)
+        else replace(calibration, method=plan)
+    )
+
+
+def _steps_needed(seconds: list[float], period: int | None, trace: StepTimes, started_at: float) -> int:
+    window = steady(seconds, period)
+    if window is None:
+        return len(seconds)
+    startup_s, pace_s = trace.marks[0] - started_at, max(trace.pace_s, 1e-6)
+    free = max(1.0, startup_s / 4) / pace_s  # next to nothing beside the launch itself
+    affordable = max(3.0, startup_s / 2) / pace_s
+    if period:
+        wanted = period * max(1, int(affordable / period)) + 2.0
+    elif _has_stall(seconds[window.start :]):
+        wanted = len(seconds)  # it may come again, at a period that the trace was too short to show
+    else:
+        precise = window.count * (window.stderr / window.mean / _PRECISION) ** 2
+        wanted = max(4, min(max(20, precise), affordable))
+    return min(len(seconds), window.start + math.ceil(max(wanted, free)))
+
+
+def _has_stall(seconds: list[float]) -> bool:
+    usual, longest = median(seconds), max(seconds)
+    return longest > 4 * usual and longest - usual > 0.02 * sum(seconds)

@@ -1,0 +1,239 @@
+"""Decides the outcome of a probe. The first of `RULES` that applies does, and nothing else assigns one."""
+
+import math
+import signal
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+
+from autotune.errors import AutotuneError
+from autotune.masking import mask
+from autotune.measure import guards
+from autotune.measure.calibration import calibrate, least_steps
+from autotune.measure.figures import cost_of, measure
+from autotune.measure.running import RunningProbe
+from autotune.probe.machine import stack_differences
+from autotune.records.history import baselines
+from autotune.records.probe import FAILED, OUT_OF_BUDGET, Outcome, Probe, Role
+from autotune.records.study import Calibration, Setup
+
+
+@dataclass(frozen=True)
+class Ruling:
+    outcome: Outcome
+    reason: str = ""
+    cost: float | None = None
+    unapplied: dict[str, str] = field(default_factory=dict)
+    fatal: bool = False
+    """The job cannot be tuned as it is, for this reason."""
+    slot_fault: str | None = None
+    """Why the probe's slot should be set aside."""
+
+    def applied_to(self, probe: Probe) -> Probe:
+        return replace(
+            probe, outcome=self.outcome, reason=mask(self.reason), cost=self.cost, unapplied=self.unapplied
+        )
+
+
+@dataclass
+class Case:
+    """A probe that has ended, with all that bears on its outcome."""
+
+    run: RunningProbe
+    setup: Setup
+    probes: Sequence[Probe]
+    stopping: bool = False
+    """The search is being stopped, and the job may have got the same signal."""
+    has_other_slots: bool = True
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """The study's calibration, with what this probe adds to it. Raises if the job cannot be timed."""
+        return self.setup.survey if self.run.plan and self.setup.survey else calibrate(self.run, self.setup)
+
+    @cached_property
+    def measured(self) -> Probe:
+        return measure(self.run, self.run.plan or self.calibration.full_method or self.calibration.method)
+
+    @cached_property
+    def peers(self) -> list[Probe]:
+        """The baselines that ran the same command."""
+        return baselines(self.probes, self.setup.request, self.setup.request.is_full(self.run.probe))
+
+    @cached_property
+    def stack_changes(self) -> list[str]:
+        """How the stack differs from the study's. Arguments may change a layout, and a flag pin threads."""
+        if not self.setup.survey or not (now := self.run.readings.stack) or self.run.settings.args:
+            return []
+        if now.facts.get("backend", "none") == "none":  # with no process group, ranks are only counted
+            now = replace(now, ranks=None, nodes=None, gpus_per_node=None)
+        return stack_differences(asdict(self.setup.survey.stack), asdict(replace(now, cpus=None)))
+
+
+Rule = Callable[[Case], Ruling | None]
+_STOPPED = Ruling("interrupted", "the search was stopped")
+
+
+def _interrupted(case: Case) -> Ruling | None:
+    run = case.run
+    if run.stop == "budget":
+        return Ruling("interrupted", OUT_OF_BUDGET)
+    cut_short = case.stopping and (
+        not run.readings.over or run.readings.lost or _first(case, _LAUNCH_FAILURES)
+    )
+    if run.stop == "interrupted" or cut_short:
+        return _STOPPED
+    error = next((end.log_error for end in run.readings.exits if end.log_error), None)
+    return Ruling("interrupted", f"its log could not be written: {error}", fatal=True) if error else None
+
+
+def _node_lost(case: Case) -> Ruling | None:
+    return Ruling("node_failed", case.run.readings.lost[0]) if case.run.readings.lost else None
+
+
+def _other_stack(case: Case) -> Ruling | None:
+    if not case.stack_changes:
+        return None
+    fault = f"its stack differs: {'; '.join(case.stack_changes)}"
+    return (
+        Ruling("node_failed", "its stack differs from the study's", slot_fault=fault)
+        if case.has_other_slots
+        else _STOPPED
+    )
+
+
+def _misplaced_blame(case: Case) -> Ruling | None:
+    """Blame the flags for a node that fails under them a third time, and a slot for a baseline that fails."""
+    probe, ruling = case.run.probe, _first(case, RULES[RULES.index(_misplaced_blame) + 1 :])
+    if not ruling or ruling.fatal:
+        return ruling
+    lost_before = sum(p.flags == probe.flags and p.outcome == "node_failed" for p in case.probes)
+    if probe.flags and ruling.outcome == "node_failed" and lost_before >= 2:
+        return Ruling("crashed", ruling.reason)
+    runs_elsewhere = any(p.slot != probe.slot for p in baselines(case.probes, case.setup.request))
+    if not probe.flags and ruling.outcome in FAILED and runs_elsewhere and case.has_other_slots:
+        return Ruling("node_failed", ruling.reason, slot_fault=f"its baseline failed: {mask(ruling.reason)}")
+    return ruling
+
+
+def _timed_out(case: Case) -> Ruling | None:
+    run, failure = case.run, case.run.readings.failure
+    if run.stop != "timeout":
+        return None
+    if failure and failure.outcome != "crashed":  # one rank failed, and the rest waited for it
+        return Ruling(failure.outcome, str(failure))
+    return Ruling("timeout", f"stopped after {run.elapsed_s:.0f} s and {run.count} steps")
+
+
+def _exited_badly(case: Case) -> Ruling | None:
+    readings, failure = case.run.readings, case.run.readings.failure
+    if not (ended := readings.failed_exit):
+        return None
+    vague = failure is None or failure.outcome == "crashed"
+    if vague and ended.code in (-signal.SIGTERM, 128 + signal.SIGTERM):
+        return Ruling("node_failed", "something else sent it SIGTERM")
+    if vague and readings.unsound:
+        return Ruling("diverged", readings.unsound)
+    return Ruling(failure.outcome, str(failure)) if failure else Ruling("crashed", f"exit code {ended.code}")
+
+
+def _ended_early(case: Case) -> Ruling | None:
+    run, readings = case.run, case.run.readings
+    if run.plan is None or run.stop == "unsound":
+        return None
+    count = len(readings.trace(run.plan.source).seconds)
+    if run.stop is None and count < run.steps:  # a pipe may hide its exit code
+        if failure := readings.failure:
+            return Ruling(failure.outcome, str(failure))
+        if any(end.stopped for end in readings.exits):
+            return Ruling("timeout", f"its supervisor ended it after {count} steps")
+    least = min(run.steps, max(run.steps // 2 if run.stop is None else 0, least_steps(run.plan.source)))
+    return Ruling("crashed", f"it ended after {count} of {run.steps} steps") if count < least else None
+
+
+def _cannot_be_tuned(case: Case) -> Ruling | None:
+    try:
+        sign = guards.resumed_sign(case.measured, case.run.readings, case.calibration, case.peers)
+    except AutotuneError as error:
+        return Ruling("invalid", str(error), fatal=True)
+    reason = (
+        f"Probe {case.run.probe.number} resumed from an earlier probe: {sign}. Probes must all start alike. "
+        "Turn saving off, or point the job's output folder at {probe_dir}, and start a new study."
+    )
+    return Ruling("invalid", reason, fatal=True) if sign else None
+
+
+def _not_applied(case: Case) -> Ruling | None:
+    missed = case.run.unapplied()
+    reason = "; ".join(f"{name}: {why}" for name, why in missed.items())
+    return Ruling("not_applied", reason, unapplied=missed) if missed else None
+
+
+def _diverged(case: Case) -> Ruling | None:
+    run, probe = case.run, case.measured
+    reason = run.readings.unsound or guards.gradient_fault(run.readings, case.calibration.overflows)
+    if probe.flags and not reason:
+        reason = guards.loss_fault(probe, case.peers, run.flags.loss_tolerance(probe.flags))
+    return Ruling("diverged", reason) if reason else None
+
+
+def _short_of_memory(case: Case) -> Ruling | None:
+    probe, gpu_gib = case.measured, case.calibration.stack.gpu_memory_gib
+    reason = guards.memory_fault(probe, case.peers, gpu_gib, case.setup.request.memory_margin)
+    return Ruling("oom", reason) if probe.flags and reason else None
+
+
+def _measured(case: Case) -> Ruling:
+    probe, request = case.measured, case.setup.request
+    if (cost := cost_of(probe, request, case.peers)) is None or not 0 < cost < math.inf:
+        return Ruling("crashed", f"its {request.objective} could not be measured")
+    if case.run.stop == "slower":
+        return Ruling("pruned", "clearly slower than the baseline", cost)
+    # Such a calibration runs a costlier command, or meets colder caches, than the probes beside it.
+    is_unlike = case.run.plan is None and (request.is_full(probe) or request.goal.times_startup)
+    return Ruling("ok", cost=None if is_unlike else cost)
+
+
+_LAUNCH_FAILURES: tuple[Rule, ...] = (_timed_out, _exited_badly, _ended_early)
+RULES: tuple[Rule, ...] = (
+    _interrupted,
+    _node_lost,
+    _other_stack,
+    _misplaced_blame,
+    *_LAUNCH_FAILURES,
+    _cannot_be_tuned,
+    _not_applied,
+    _diverged,
+    _short_of_memory,
+    _measured,
+)
+
+
+def _first(case: Case, rules: Sequence[Rule]) -> Ruling | None:
+    return next(filter(None, (rule(case) for rule in rules)), None)
+
+
+def judge(case: Case) -> tuple[Probe, Ruling]:
+    """Return the probe as it is to be stored, and the ruling that gave it its outcome."""
+    ruling = _first(case, RULES) or _STOPPED
+    if ruling.outcome in ("interrupted", "node_failed") or ruling.fatal or _first(case, _LAUNCH_FAILURES):
+        probe = replace(case.measured, step_time_s=None) if case.run.plan else case.run.probe
+    else:
+        probe = case.measured
+    return ruling.applied_to(replace(probe, duration_s=case.run.elapsed_s)), ruling
+
+
+def abandoned(probe: Probe) -> Probe:
+    """Return a stored probe as it stands once its search has died."""
+    return (
+        Ruling("interrupted", "the search was killed").applied_to(probe)
+        if probe.outcome == "running"
+        else probe
+    )
+
+
+def excused(probes: Sequence[Probe]) -> list[Probe]:
+    """Return the probes as the planner sees them: no flag is blamed while the job itself was broken."""
+    first = next((probe.number for probe in probes if probe.outcome == "ok"), 0)
+    broken = {probe.reason for probe in probes if probe.role is Role.RECHECK and probe.outcome == "crashed"}
+    return [_STOPPED.applied_to(p) if p.number < first or p.reason in broken else p for p in probes]

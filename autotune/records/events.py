@@ -1,0 +1,103 @@
+"""What a supervisor and the hook tell of a running probe. An `Event` carries one record, as plain data."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from autotune.records.probe import Outcome
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a job failed, as its output or its exit code tells."""
+
+    outcome: Outcome
+    cause: str
+    """A short phrase, such as "GPU out of memory"."""
+    line: str
+    specificity: int
+    """Of several ranks' or nodes' failures, the highest is the likeliest to have caused the rest."""
+    retry_here: bool = False
+    """Neither the flags nor the node are to blame."""
+
+    def __str__(self) -> str:
+        return self.line if self.cause in self.line else ": ".join(filter(None, (self.cause, self.line)))
+
+
+@dataclass(frozen=True)
+class FileChanges:
+    """What a probe did to the files outside its own folder on one node, by absolute path."""
+
+    diverted: list[str] = field(default_factory=list)
+    """The job changed or deleted a copy of these."""
+    refused: list[str] = field(default_factory=list)
+    created: list[str] = field(default_factory=list)
+    changed: dict[str, str] = field(default_factory=dict)
+    """The user's files that really did change, each with how."""
+    unwatched: list[str] = field(default_factory=list)
+    """Folders that were too large to compare."""
+
+
+@dataclass
+class Exit:
+    """How a probe ended on one node."""
+
+    code: int | None = None
+    stopped: bool = False
+    """Whether the supervisor ended it."""
+    wall_s: float = 0.0
+    host_peak: int = 0
+    failure: Failure | None = None
+    resumed: str | None = None
+    """The first line that shows the job loading a checkpoint."""
+    tail: list[str] = field(default_factory=list)
+    values: dict[str, str | None] = field(default_factory=dict)
+    """The variables that libraries say they read."""
+    facts: dict[str, str] = field(default_factory=dict)
+    log_error: str | None = None
+    files: FileChanges = field(default_factory=FileChanges)
+
+
+@dataclass
+class Logged:
+    """A step, loss or verdict that the job printed. Its fields are those of the log reader's `Sample`."""
+
+    format: str
+    at: float
+    step: int | None = None
+    seconds: float | None = None
+    rate: float | None = None
+    loss: float | None = None
+    grad_norm: float | None = None
+    wrong: bool = False
+    repeat_s: float | None = None
+
+    def time(self, scale: float = 1.0) -> float:
+        """Return the step's seconds. For a log of rates, `scale` is the work of a step."""
+        return self.seconds or scale / (self.rate or 1.0)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A step that the hook timed in one rank."""
+
+    at: float = 0.0
+    seconds: float | None = None
+    """None for a rank's first step, since nothing marks its start."""
+    loss: float | None = None
+    lead_s: float = 0.0
+    """From the end of the step before to the first backward pass."""
+    gc_s: float = 0.0
+    freed: int = 0
+    host: int = 0
+    host_peak: int = 0
+    gpu_peak: int | None = None
+    retries: int | None = None
+
+
+def decode(kind: type[Any], data: dict[str, Any]) -> Any:
+    """Return the record that plain data stands for. Fields that its class does not have are skipped."""
+    record = {name: value for name, value in data.items() if name in kind.__dataclass_fields__}
+    if kind is Exit:
+        record["failure"] = data["failure"] and Failure(**data["failure"])
+        record["files"] = FileChanges(**data["files"])
+    return kind(**record)

@@ -1,0 +1,105 @@
+"""Turns the planner's choice into a probe to follow, and the specification from which it is launched."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from autotune.masking import secrets_in
+from autotune.measure.gc_cost import GcSchedule
+from autotune.measure.running import LEAST_TIMEOUT_S, RunningProbe
+from autotune.probe.frameworks import TRACKERS_OFF
+from autotune.records.config import Domain, Flags
+from autotune.records.history import baselines, slot_baseline
+from autotune.records.launch import ProbeSpec, Slot
+from autotune.records.probe import Probe, Role
+from autotune.records.study import Request, Setup
+from autotune.search.noise import launch_noise
+
+_FIRST_TIMEOUT_S = 3600.0
+_USUAL_THRESHOLD = 2000
+_LIBRARY_LOGS = {
+    "NCCL_DEBUG": "INFO",
+    "NCCL_DEBUG_SUBSYS": "INIT,ENV,GRAPH",
+    "NVTE_DEBUG": "1",
+    "NVTE_DEBUG_LEVEL": "1",
+}
+"""With these, NCCL and Transformer Engine log what they read, once, at set-up."""
+_COLD_CACHES = {
+    "TORCHINDUCTOR_CACHE_DIR": "{probe_dir}/../cache/inductor",
+    "TRITON_CACHE_DIR": "{probe_dir}/../cache/triton",
+    "CUDA_CACHE_PATH": "{probe_dir}/../cache/cuda",
+}
+
+
+def plan_run(
+    probe: Probe, slot: Slot, flags: Flags, setup: Setup, domain: Domain, probes: Sequence[Probe]
+) -> RunningProbe:
+    """Return how a probe is to run, given the `probes` before it."""
+    request, calibration = setup.request, setup.survey
+    full = request.is_full(probe)
+    plan = (calibration.full_method if full else calibration.method) if calibration else None
+    settings = flags.settings(probe.flags, setup.baseline_env)
+    peers = baselines(probes, request, full)
+    automatic_s = (
+        max(LEAST_TIMEOUT_S, *(4 * peer.duration_s for peer in peers)) if peers else _FIRST_TIMEOUT_S
+    )
+    run = RunningProbe(
+        probe, slot, flags, settings, request, _own_env(setup), plan, request.timeout_s or automatic_s
+    )
+    if not (plan and calibration):
+        return run
+    pairs = [p.pair for p in probes if p.phase == "confirm" and p.round == probe.round]
+    is_long = probe.phase == "confirm" and pairs[:1] in ([], [probe.pair])
+    run.steps = max(plan.steps, plan.long_steps if is_long else 0)
+    raised = (0, 0) if settings.python.get("gc_threshold", 0) > _USUAL_THRESHOLD else None
+    if calibration.hook_steps and (schedule := flags.collection(probe.flags, domain) or raised):
+        run.gc_schedule = GcSchedule.plan(*schedule, run.steps)
+        run.steps += 0 if plan.exits or is_long else len(run.gc_schedule.points)
+    if probe.role is Role.CANDIDATE and probe.phase != "confirm":
+        run.may_stop_early, run.noise = True, launch_noise(probes)
+        if request.goal.is_step_time:
+            run.baseline_s = slot_baseline(peers, probe.slot, lambda peer: peer.step_time_s)
+    return run
+
+
+def probe_spec(
+    run: RunningProbe,
+    command: Sequence[str],
+    request: Request,
+    cwd: str,
+    folder: Path,
+    probes: Sequence[Probe],
+) -> ProbeSpec:
+    """Return what an executor launches. `command` and `request` are as given, with their secrets."""
+    hook: dict[str, object] = {"watched": sorted(run.flags.watched())}
+    if run.gc_schedule:
+        hook |= {"collect_at": run.gc_schedule.points, "generation": run.gc_schedule.generation}
+    cheaper = () if request.is_full(run.probe) else request.probe_args
+    return ProbeSpec(
+        run.probe.number,
+        tuple(command),
+        replace(run.settings, args=(*cheaper, *run.settings.args)),
+        str(folder.resolve()),
+        cwd,
+        run.own_env,
+        request.step_regex,
+        hook,
+        tuple(secrets_in([*command, *request.probe_args])),
+        deadline_s=run.timeout_s + 10,
+        allowed_writes=request.allow_writes,
+        probe_times=tuple(
+            (p.started_at, sys.float_info.max if p.outcome == "running" else p.started_at + p.duration_s)
+            for p in probes
+        ),
+    )
+
+
+def _own_env(setup: Setup) -> dict[str, str]:
+    env = {"PYTHONUNBUFFERED": "1", **TRACKERS_OFF}
+    logs_already = setup.inherited.get("NCCL_DEBUG", "").upper() in ("INFO", "TRACE")
+    if setup.machine.device != "cpu" and not logs_already:
+        env |= _LIBRARY_LOGS
+    if (setup.request.caches or ("cold" if setup.request.goal.times_startup else "warm")) == "cold":
+        env |= _COLD_CACHES
+    return env

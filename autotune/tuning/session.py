@@ -1,0 +1,151 @@
+"""The start-up that `search`, `check` and `verify` share, and the state that their loop works on."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from autotune.errors import InputError
+from autotune.executors.base import Executor
+from autotune.executors.local import LocalExecutor
+from autotune.flags.narrowing import Narrowed
+from autotune.flags.space import Space
+from autotune.masking import mask
+from autotune.records.config import Domain, Flags, Prior
+from autotune.records.launch import Slot
+from autotune.records.probe import Probe
+from autotune.records.study import Calibration, Request, Setup
+from autotune.search.planner import Goal
+from autotune.study.store import LiveStudy
+from autotune.tuning import messages
+from autotune.tuning.file_notes import FileNotes
+from autotune.tuning.progress import Progress
+from autotune.tuning.setup import new_setup, uses_ray, workload_for
+
+
+@dataclass
+class Session:
+    """One command's work on a study. `request` and `command` hold the secrets that `setup` masks."""
+
+    study: LiveStudy
+    executor: Executor
+    flags: Flags
+    narrow: Callable[[Setup], Narrowed]
+    request: Request
+    command: Sequence[str]
+    setup: Setup
+    goal: Goal
+    progress: Progress
+    first_probe: int
+    domain: Domain = field(default_factory=lambda: Domain(()))
+    file_notes: FileNotes = field(default_factory=FileNotes)
+    _warned: set[str] = field(default_factory=set)
+
+    @property
+    def new_probes(self) -> list[Probe]:
+        return self.study.probes[self.first_probe :]
+
+    def save(self, **changes: Any) -> None:
+        self.setup = replace(self.setup, **changes)
+        self.study.save(self.setup)
+
+    def calibrated(self, calibration: Calibration, announce: bool) -> None:
+        """Store a calibration, and search only the flags that can matter to the job that it saw."""
+        self.setup = replace(self.setup, survey=calibration)
+        is_check = self.goal.candidate == {}  # which tells all this in its own words
+        narrowed = self.set_domain()
+        if announce and not is_check:
+            messages.after_calibration(self.setup, narrowed, self.progress, self.goal.candidate is None)
+        self.save()
+
+    def set_domain(self) -> Narrowed:
+        narrowed = self.narrow(self.setup)
+        self.domain, unapplied = _without_unapplied(narrowed.domain, self.study.probes)
+        searched = tuple(dimension.name for dimension in self.domain.dimensions)
+        self.setup = replace(self.setup, searched=searched, dropped=narrowed.dropped | unapplied)
+        if (candidate := self.goal.candidate) is not None:
+            self.goal = replace(self.goal, candidate={k: v for k, v in candidate.items() if k in searched})
+        return narrowed
+
+    def set_aside(self, slot: Slot, reason: str) -> bool:
+        """Stop using a slot. Return False if there is nowhere else to run."""
+        if not self.executor.set_aside(slot):
+            return False
+        self.progress.warn(f"Setting {', '.join(slot.nodes)} aside: {reason}")
+        self.save(set_aside=self.setup.set_aside | {slot.name: reason})
+        return True
+
+    def warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self.progress.warn(text)
+
+
+@contextlib.contextmanager
+def open_session(
+    study: LiveStudy,
+    request: Request,
+    flags: Flags,
+    narrow: Callable[[Setup], Narrowed],
+    goal: Goal,
+    progress: Progress,
+) -> Iterator[Session]:
+    """Start the executor, and describe the job as it would run there."""
+    with contextlib.closing(_open_executor(request)) as executor:
+        machine, inherited = executor.describe(flags.watched())
+        workload = workload_for(request, machine)
+        setup = new_setup(request, workload, flags if isinstance(flags, Space) else None, machine, inherited)
+        # A proxy, and a framework's overrides, stay as the study began with them.
+        old = study.setup if study.setup and study.setup.survey else None
+        if old and (request.model or (old.request.command == request.command)):
+            workload = old.workload
+        for note in map(mask, workload.notes):
+            progress.note(note)
+        yield Session(
+            study,
+            executor,
+            flags,
+            narrow,
+            request,
+            workload.command,
+            setup,
+            goal,
+            progress,
+            len(study.probes),
+        )
+
+
+def _open_executor(request: Request) -> Executor:
+    if not uses_ray(request):
+        return LocalExecutor(request)
+    try:
+        from autotune.executors.ray_cluster import RayExecutor
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"The Ray executor needs the package {error.name}, which is not installed."
+        ) from None
+    return RayExecutor(request)
+
+
+def _without_unapplied(domain: Domain, probes: Sequence[Probe]) -> tuple[Domain, dict[str, str]]:
+    """Return the domain less the flags that did not take effect, and the reason for each that left it.
+
+    A recipe that fills in unset variables defeats only "unset", so that alone is taken away.
+    """
+    dimensions = {dimension.name: dimension for dimension in domain.dimensions}
+    dropped = {}
+    for probe in probes:
+        for name in probe.unapplied.keys() & dimensions.keys():
+            rest = tuple(value for value in dimensions[name].values if value is not None)
+            if probe.flags.get(name) is None and len(rest) > 1:
+                dimensions[name] = replace(dimensions[name], values=rest)
+            else:
+                del dimensions[name]
+                dropped[name] = f"not applied in probe {probe.number}: {probe.unapplied[name]}"
+    priors: list[Prior] = []
+    for prior in domain.priors:
+        config = {k: v for k, v in prior.config.items() if k in dimensions and v in dimensions[k].values}
+        config = {k: v for k, v in config.items() if v != dimensions[k].baseline}
+        if config and domain.allows(config) and all(config != other.config for other in priors):
+            priors.append(Prior(prior.name, config))
+    return replace(domain, dimensions=tuple(dimensions.values()), priors=tuple(priors)), dropped
