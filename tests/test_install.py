@@ -27,7 +27,7 @@ import os, pathlib, shutil, sys, sysconfig
 site, words = pathlib.Path(sysconfig.get_path("purelib")), [w for w in sys.argv[1:] if w != "--quiet"]
 with open("pip.log", "a") as log:
     print(*words, file=log)
-builds = {"torch==2.13.0+cpu": "cpu", "torch>=2.6,<2.11": "cu12", "torch>=2.11": "cu13"}
+builds = {"torch==2.13.0+cpu": "cpu", "torch>=2.8.0,<2.11": "cu12", "torch>=2.11": "cu13"}
 if words[0] == "list":
     print("numpy==2.0" + "\\ntorch==2\\nnvidia-nccl-cu13==2" * (site / "torch").exists())
 elif words[0] == "uninstall":

@@ -56,12 +56,15 @@ def build(job: Job, mesh: DeviceMesh) -> Transformer:
         for layer in model.layers:
             layer.compile()
     if recipe.data_parallel == "fsdp":
-        from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard  # slow to import
+        from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard  # slow to import
 
         policy = MixedPrecisionPolicy(model.kit.compute_dtype, reduce_dtype=torch.float32)
         for layer in model.layers:
             fully_shard(layer, mesh=mesh["dp"], mp_policy=policy, reshard_after_forward=recipe.reshard)
         fully_shard(model, mesh=mesh["dp"], mp_policy=policy, reshard_after_forward=False)
+        for module in model.modules():
+            if job.device.type == "cpu" and isinstance(module, FSDPModule):
+                module.set_force_sum_reduction_for_comms(True)  # torch 2.8's gloo sums when asked to average
     return model
 
 
@@ -145,7 +148,6 @@ def _collect_after_compile(generation: str) -> None:
     def collect(*_: object) -> None:
         gc.collect(int(generation))
 
-    if hasattr(config, "run_gc_after_compile"):  # from torch 2.7
-        config.run_gc_after_compile = False
+    config.run_gc_after_compile = False
     if generation != "off":
         callback.on_compile_end(collect)
