@@ -146,11 +146,11 @@ def read(path):
 
 
 def test_killing_the_tuner_loses_nothing(tuner):
-    search = tuner("--probes", 30, job=["--seconds", 0.3, "--detach"])
+    search = tuner("--probes", 24, job=["--seconds", 1.5, "--detach"])  # long enough to outlast every kill
     luck = random.Random(1)
-    assert sum(search.kill_at_random(luck, within_s=0.6) for _ in range(3)) > 0
+    assert all(search.kill_at_random(luck, within_s=0.6) for _ in range(3))
     search.run()
-    search.check_ending(30)
+    search.check_ending(24)
 
 
 def test_a_full_disk_stops_the_search_and_loses_nothing(ray, tmp_path):
