@@ -51,7 +51,7 @@ def seconds(text: str, option: str) -> float:
     return total
 
 
-def _share(text: str, option: str) -> float:
+def share(text: str, option: str) -> float:
     """Read `0.5%` or `0.005`. A bare 0.5 is likelier a slip than a half, so it is refused."""
     number, percent, rest = text.strip().partition("%")
     try:
@@ -126,9 +126,9 @@ OPTIONS = {
                         commands=_AIM, measures=True),
     "job_steps": Option("N", "The steps of the job, for job-time. Default: 1000.", int, least=1,
                         commands=_AIM, measures=True),
-    "min_gain": Option("0.5%", "The least gain worth having.", str, _share, commands=_AIM),
-    "speed_margin": Option("2%", "How much slower a preset for memory may be.", str, _share),
-    "memory_margin": Option("3%", "The GPU memory that a preset must leave free.", str, _share),
+    "min_gain": Option("0.5%", "The least gain worth having.", str, share, commands=_AIM),
+    "speed_margin": Option("2%", "How much slower a preset for memory may be.", str, share),
+    "memory_margin": Option("3%", "The GPU memory that a preset must leave free.", str, share),
     "allow_precision": Option("", "Also search flags that change precision.", bool, measures=True),
     "warm_start": Option("STUDY|PRESET", "Try an earlier answer first.", list[str], _texts, "warm_starts"),
     "sampler": Option("NAME", "Explore with one of Optuna's samplers, such as tpe, gp or random."),
