@@ -8,7 +8,7 @@ import numpy as np
 
 from autotune.records.config import Dimension, Domain
 from autotune.records.probe import Probe
-from autotune.search import chain
+from autotune.search.gp import mcmc
 from autotune.search.planner import Goal, next_launch
 
 TARGETS_S = {100: 0.2, 1000: 2.0}
@@ -29,7 +29,7 @@ def main() -> None:
     for (count, target_s), left in itertools.product(TARGETS_S.items(), (99, 8)):
         seconds = []
         for seen in range(count - 7, count + 1):  # the chain's work depends on when it last started afresh
-            chain.run.cache_clear()
+            mcmc.run.cache_clear()
             start = time.process_time()
             launch = next_launch(
                 domain, Goal(0, 0.005), probes[:seen], slot="local", slots=1, left=left, round=0

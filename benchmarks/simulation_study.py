@@ -4,6 +4,8 @@ import heapq
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from optuna.samplers import BaseSampler
+
 from autotune.records.config import Config, Domain
 from autotune.records.probe import BLAMELESS, Probe
 from autotune.search.planner import Conclusion, Goal, Launch, conclude, next_launch
@@ -46,8 +48,9 @@ def simulate(
     candidate: Config | None = None,
     resume: Sequence[Probe] = (),
     round: int = 0,
+    sampler: str | BaseSampler | None = None,
 ) -> Simulated:
-    goal = Goal(seed, 0.005, candidate)
+    goal = Goal(seed, 0.005, candidate, sampler)
     probes = list(resume)
     running: list[tuple[float, int, Probe]] = []
     now = 0.0

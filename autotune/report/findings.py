@@ -1,5 +1,6 @@
 """What a study shows, whatever its state, before it is laid out as a page or as Markdown."""
 
+import math
 import shlex
 import statistics
 from collections import defaultdict
@@ -8,6 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from autotune.masking import mask_command
+from autotune.records import history
+from autotune.records.objective import OBJECTIVES
 from autotune.records.preset import Evidence, Preset, Ratio
 from autotune.records.probe import BLAMELESS, Probe
 from autotune.records.study import Setup
@@ -78,7 +81,7 @@ class Findings:
         self.preset = preset if preset and preset.verdict else None
         self.evidence = (self.preset and self.preset.evidence) or Evidence(objective=setup.request.objective)
         self.objective = self.evidence.objective
-        self.measure = words.MEASURES[self.objective]
+        self.measure = OBJECTIVES[self.objective].quantity
         self.stack = setup.survey.stack if setup.survey else setup.machine
 
         confirmation = Confirmation(self.probes, setup.round)
@@ -86,8 +89,10 @@ class Findings:
         self.candidate = chosen or confirmation.candidate or {}
         self.candidate_name = "Preset" if chosen and self.verdict().kind == "improved" else "Candidate"
         pairs = confirmation.counted if confirmation.candidate == self.candidate else []
-        ends = [(pair.timed(False)[-1], pair.timed(True)[-1]) for pair in pairs]
-        self.pairs = [PairRow(a, b, (a.cost, b.cost)) for a, b in ends if a.cost and b.cost]
+        self.pairs = [
+            PairRow(pair.timed(False)[-1], pair.timed(True)[-1], (math.exp(baseline), math.exp(candidate)))
+            for pair, (baseline, candidate) in zip(pairs, map(confirmation.log_costs, pairs), strict=True)
+        ]
         self.uncounted = sum(p.outcome != "running" for p in confirmation.launches) - 2 * len(self.pairs)
 
     def verdict(self) -> Verdict:
@@ -98,7 +103,7 @@ class Findings:
         gain = interval = ""
         if evidence.speedup:
             gain = f"{1 - 1 / evidence.speedup:.1%} less {self.measure}"
-            subject = "Baseline over preset" if self.objective == "memory" else "Speed-up"
+            subject = "Baseline over preset" if OBJECTIVES[self.objective].is_memory else "Speed-up"
             subject = subject if kind == "improved" else "Best candidate:"
             ends = " to ".join(f"{end:.3f}" for end in evidence.interval or ())
             interval = f"{subject} {evidence.speedup:.3f}\N{MULTIPLICATION SIGN} "
@@ -122,11 +127,11 @@ class Findings:
         return (workload.model or next(scripts, program)) + " (proxy)" * workload.proxy
 
     def figures(self) -> list[tuple[str, str]]:
-        spent = [probe for probe in self.probes if probe.outcome not in BLAMELESS]
-        gpu_hours = sum(probe.gpus * probe.duration_s for probe in self.probes) / 3600
+        spent, gpu_hours = history.counted(self.probes), history.gpu_hours(self.probes)
         figures = []
-        for name, probes in zip(("Baseline", self.candidate_name), self.sides(), strict=True):
-            if costs := [probe.cost for probe in probes if probe.cost]:
+        for side, name in enumerate(("Baseline", self.candidate_name)):
+            paired = [pair.costs[side] for pair in self.pairs]
+            if costs := paired or [probe.cost for probe in self.sides()[side] if probe.cost]:
                 figures.append((f"{name} {self.measure}", words.cost(_mean(costs), self.objective)))
         figures.append(("Probes", f"{len(spent):,}"))
         if active_s := max((probe.clock_s for probe in self.probes), default=0):

@@ -1,1 +1,1 @@
-"""The planner, its Optuna sampler and the statistics. Pure: no I/O."""
+"""This package chooses launches and draws the conclusion from them. It is pure: it does no I/O."""

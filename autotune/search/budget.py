@@ -1,12 +1,13 @@
-"""How a study's launches are shared between baselines, the search and the confirmation."""
+"""This module shares a study's launches between baselines, the search and the confirmation."""
 
 import math
 import statistics
 from collections.abc import Sequence
 
-from autotune.records.probe import BLAMELESS, Probe
-from autotune.search import confirm, history, noise
-from autotune.search.beliefs import Beliefs
+from autotune.records.history import counted
+from autotune.records.probe import Probe
+from autotune.search import confirm, noise, observations
+from autotune.search.surrogate import Surrogate
 
 _REFRESH_PROBES = 30
 _REFRESH_S = 3600
@@ -14,12 +15,8 @@ _PROBES_A_SLOT = 4
 _RACE_SHARE = 0.05
 
 
-def spent(probes: Sequence[Probe]) -> int:
-    return sum(probe.outcome not in BLAMELESS for probe in probes)
-
-
 def most_slots(total: int) -> int:
-    """Each slot costs a baseline, which a slot that runs only a probe or two does not repay."""
+    """Return how many slots a budget can use. Each costs a baseline, which a probe or two do not repay."""
     return total // _PROBES_A_SLOT
 
 
@@ -31,16 +28,16 @@ def most_pairs(total: int) -> int:
     return min(confirm.LEAST_PAIRS + (total >= 18) + total // 45, confirm.MOST_PAIRS)
 
 
-def reserve(beliefs: Beliefs, probes: Sequence[Probe], total: int, min_gain: float, round: int) -> int:
-    """The launches kept for the confirmation: more where the gain in sight is small beside the noise."""
+def reserve(surrogate: Surrogate, probes: Sequence[Probe], total: int, min_gain: float, round: int) -> int:
+    """Return the launches to keep for the confirmation: more if the gain is small beside the noise."""
     if total < 2 * confirm.LEAST_PAIRS + 2:
         return 0
     pairs = min(max(total // 24, confirm.LEAST_PAIRS), confirm.USUAL_PAIRS)
-    known = beliefs.history
-    if known.noise and len(beliefs.ranked) > 3 and beliefs.best_gain >= math.log1p(min_gain):
+    known = surrogate.observed
+    if known.noise and len(surrogate.ranked) > 3 and surrogate.best_gain >= math.log1p(min_gain):
         # The model flatters its leader, and two or three repeats can flatter the noise.
-        deviation = max(known.noise, min(beliefs.scatter, 2 * known.noise))
-        pairs = max(pairs, confirm.pairs_needed(0.8 * beliefs.best_gain, deviation, 3, most_pairs(total)))
+        deviation = max(known.noise, min(surrogate.scatter, 2 * known.noise))
+        pairs = max(pairs, confirm.pairs_needed(0.8 * surrogate.best_gain, deviation, 3, most_pairs(total)))
     before = confirm.Confirmation(probes, round - 1)
     if before.candidate:
         pairs = max(pairs, before.pairs_to_settle(min_gain) or 0)
@@ -49,9 +46,12 @@ def reserve(beliefs: Beliefs, probes: Sequence[Probe], total: int, min_gain: flo
 
 
 def baseline_due(probes: Sequence[Probe], slot: str, total: int, spare: int) -> str | None:
-    """Why the slot should run its baseline now, if it should. `spare` launches are left for the search."""
-    costs = history.baselines(probes)
-    here = [p for p in probes if p.slot == slot and p.outcome not in BLAMELESS and p.phase != "confirm"]
+    """Return why the slot should run its baseline now, or None. The search has `spare` launches left."""
+    costs: dict[str, list[float]] = {}
+    for probe in probes:
+        if probe.cost and not probe.flags and probe.phase != "confirm" and observations.is_timed(probe):
+            costs.setdefault(probe.slot, []).append(math.log(probe.cost))
+    here = [p for p in counted(probes) if p.slot == slot and p.phase != "confirm"]
     attempts = [index for index, probe in enumerate(here) if not probe.flags]
     own = costs.get(slot, [])
     if len(attempts) >= len(own) + 3:
@@ -72,12 +72,12 @@ def baseline_due(probes: Sequence[Probe], slot: str, total: int, spare: int) -> 
     return "shows any drift" if (since >= _REFRESH_PROBES or aged) and spare >= 8 else None
 
 
-def hopeless(beliefs: Beliefs, hope: float, min_gain: float, *, racing: bool) -> bool:
-    """Whether every value has had its chances, and so little is expected that the budget is better saved."""
-    values = beliefs.grid.alternatives
-    seen = len(beliefs.history.judged)
+def should_stop_exploring(surrogate: Surrogate, improvement: float, min_gain: float, *, racing: bool) -> bool:
+    """Return whether every value has had its chances and the expected `improvement` is negligible."""
+    values = surrogate.grid.alternatives
+    seen = len(surrogate.observed.judged)
     if seen <= 15 + 2 * values:
         return False
     if racing or seen > 60 + 8 * values:  # reopened, it would trickle on with all slots but one waiting
         return True
-    return hope < max(math.log1p(min_gain) / 10, beliefs.best_gain / 200)
+    return improvement < max(math.log1p(min_gain) / 10, surrogate.best_gain / 200)

@@ -1,4 +1,4 @@
-"""The confirmation: fresh pairs of launches, and the interval that they give.
+"""This module schedules the confirmation, fresh pairs of launches, and computes the interval they give.
 
 The rules are fixed before any launch. A candidate's slow launch is repeated once, and the repeat stands
 whatever it shows. The pairs are looked at as they come, but a gain ends them early only on evidence far
@@ -16,7 +16,7 @@ from scipy.special import fdtri, stdtrit
 from autotune.records.config import Config
 from autotune.records.preset import Ratio
 from autotune.records.probe import BLAMELESS, FAILED, Probe
-from autotune.search import history, noise
+from autotune.search import noise, observations
 from autotune.search.noise import Noise
 
 LEAST_PAIRS = 2
@@ -25,7 +25,7 @@ MOST_PAIRS = 16
 _FINAL_TAIL = 0.021
 _EARLY_TAIL = 0.001
 _MOST_BROKEN = 2
-_LUCKLESS_SHARE = 0.4
+_BORDERLINE_SHARE = 0.4
 
 
 @dataclass
@@ -35,8 +35,8 @@ class Pair:
     launches: list[Probe] = field(default_factory=list)
 
     def timed(self, candidate: bool) -> list[Probe]:
-        """One side's launches that have a cost. A second one is the repeat of a slow first."""
-        return [p for p in self.launches if bool(p.flags) == candidate and history.is_timed(p)]
+        """Return one side's launches that have a cost. A second one is the repeat of a slow first."""
+        return [p for p in self.launches if bool(p.flags) == candidate and observations.is_timed(p)]
 
     @property
     def running(self) -> bool:
@@ -52,51 +52,39 @@ class Pair:
 
 
 class Confirmation:
-    """One round's pairs for a candidate: by default, the one that was launched last."""
+    """A confirmation holds one round's pairs for a candidate: by default, the one that was launched last."""
 
     def __init__(self, probes: Sequence[Probe], round: int, candidate: Config | None = None) -> None:
         self.launches = [p for p in probes if p.phase == "confirm" and p.round == round]
         tested = [p for p in self.launches if p.flags]
         self.candidate = candidate or (tested[-1].flags if tested else {})
         own = [p for p in tested if p.flags == self.candidate]
-        failures = [probe for probe in own if probe.outcome in (*FAILED, "not_applied")]
-        fluke = failures[0] if len(failures) == 1 and failures[0].outcome in history.MAYBE_CHANCE else None
-        self.failure = failures[-1] if failures and not fluke else None
-        self.in_doubt = bool(fluke and not any(p.number > fluke.number and history.is_timed(p) for p in own))
-        """The candidate has crashed once, which gets one retry, and has not run since."""
-        abandoned = {p.pair for p in tested if p.flags != self.candidate}
-        pairs: dict[int, Pair] = {}
-        for probe in self.launches:
-            if probe.pair is not None and probe.pair not in abandoned:
-                pairs.setdefault(probe.pair, Pair(probe.pair, probe.slot)).launches.append(probe)
-        self._pairs = list(pairs.values())
+        self.failure, self.awaits_retry = _failure(own)
+        self._pairs = _pairs(self.launches, self.candidate)
         self._whole = [pair for pair in self._pairs if pair.whole]
 
         earlier = [p for p in probes if p.phase != "confirm" or p.round != round]
         groups = noise.repeats(earlier)
         limit = noise.slow_limit(groups + noise.repeats(self.launches))
         self._earlier = noise.pooled(groups, limit)
-        self._slow = self._slow_launches(history.slot_levels(earlier), limit)
+        self._slow = self._slow_launches(observations.slot_levels(earlier), limit)
         searched = noise.repeats(p for p in earlier if p.flags == self.candidate)
-        stumbles = sum(bool(probe.flags) for probe in self._slow)
-        self._stumbles = stumbles + sum(cost - min(group) > limit for group in searched for cost in group)
-        # One slow launch is bad luck. More, and more than the baseline had, is the configuration.
-        launches = len(own) + sum(map(len, searched))
-        allowance = 1 + launches // 12 + len(self._slow) - stumbles
-        self.erratic = stumbles > 0 and self._stumbles > allowance
-        self.unlucky = self.erratic and self._stumbles <= min(allowance + 1, _LUCKLESS_SHARE * launches)
-        """Erratic by so little that chance does it to one sound candidate in a hundred."""
+        self._slow_count, self.erratic, self.borderline = self._steadiness(len(own), searched, limit)
 
+        # A pair whose slow launch has not been repeated is left out, if enough remain.
         sound = [pair for pair in self._whole if self._to_repeat(pair) is None]
         self.counted = sound if len(sound) >= LEAST_PAIRS else self._whole
-        """The whole pairs, less any whose slow launch has not been repeated, if enough remain."""
+
+    def log_costs(self, pair: Pair) -> tuple[float, float]:
+        """Return a pair's baseline and candidate log costs: each side's last, or an erratic side's mean."""
+        candidates = pair.timed(True)[0 if self.erratic else -1 :]
+        return _log_cost(pair.timed(False)[-1]), statistics.fmean(map(_log_cost, candidates))
 
     def ratio(self, tail: float = _FINAL_TAIL) -> Ratio | None:
-        """The baseline's cost over the candidate's."""
+        """Return the baseline's cost over the candidate's, with `tail` outside each end of its interval."""
         differences, middles = [], defaultdict(list)
         for pair in self.counted:
-            baseline = _log_cost(pair.timed(False)[-1])
-            candidate = statistics.fmean(map(_log_cost, pair.timed(True)[0 if self.erratic else -1 :]))
+            baseline, candidate = self.log_costs(pair)
             differences.append(baseline - candidate)
             middles[pair.slot].append((baseline + candidate) / math.sqrt(2))
         # How the pairs differ from each other shows the noise too, unless the machine drifts.
@@ -104,12 +92,12 @@ class Confirmation:
         return _interval(differences, [self._earlier, between], tail)
 
     def ratio_of(self, value: Callable[[Probe], float | None]) -> Ratio | None:
-        """The same for another quantity, of whose noise the search says nothing."""
+        """Return the same ratio for another quantity, of whose noise the search says nothing."""
         sides = [(value(pair.timed(False)[-1]), value(pair.timed(True)[-1])) for pair in self.counted]
         return _interval([math.log(a / b) for a, b in sides if a and b and min(a, b) > 0], [], 0.025)
 
     def pairs_to_settle(self, min_gain: float) -> int | None:
-        """How many pairs a fresh confirmation would need, or None if this one has decided."""
+        """Return how many pairs a fresh confirmation would need, or None if this one has decided."""
         ratio = self.ratio()
         if self.failure:
             return None
@@ -125,7 +113,7 @@ class Confirmation:
         return min(max(needed, count + 2), MOST_PAIRS)
 
     def next(self, slot: str, slots: int, left: int, min_gain: float) -> tuple[Config, int, str] | None:
-        """The flags, pair number and label of the slot's next launch, if it has one."""
+        """Return the flags, pair number and label of the slot's next launch, if it has one."""
         unfinished = [pair for pair in self._pairs if not pair.whole and not pair.broken]
         for pair in unfinished:
             if pair.slot == slot and not pair.running:
@@ -150,33 +138,35 @@ class Confirmation:
         return self.candidate if candidate_first else {}, number, ""
 
     def _wanted(self, min_gain: float) -> int:
-        """How many pairs there should be, given those that are in."""
+        """Return how many pairs there should be, given those that are in."""
         count = len(self.counted)
-        least = USUAL_PAIRS + 2 * min(self._stumbles, 1)
+        least = USUAL_PAIRS + 2 * min(self._slow_count, 1)
         if count < least:
             return least
         decided = confirms(self.ratio(_EARLY_TAIL), min_gain) or refutes(self.ratio(), min_gain)
-        return (
-            count
-            if decided or (self.erratic and not self.unlucky)
-            else min(count + 2 - count % 2, MOST_PAIRS)
-        )
+        decided = decided or (self.erratic and not self.borderline)
+        return count if decided else min(count + 2 - count % 2, MOST_PAIRS)
+
+    def _steadiness(self, launches: int, searched: list[list[float]], limit: float) -> tuple[int, bool, bool]:
+        """Return the candidate's number of slow launches, whether it is erratic, and whether only just so."""
+        here = sum(bool(probe.flags) for probe in self._slow)
+        slow = here + sum(len(group) - len(noise.without_slow(group, limit)) for group in searched)
+        launches += sum(map(len, searched))
+        # One slow launch is bad luck. More, and more than the baseline had, is the configuration.
+        allowance = 1 + launches // 12 + len(self._slow) - here
+        erratic = here > 0 and slow > allowance
+        return slow, erratic, erratic and slow <= min(allowance + 1, _BORDERLINE_SHARE * launches)
 
     def _slow_launches(self, levels: dict[str, float], limit: float) -> list[Probe]:
-        """Those far behind the fastest of their side, unless their partner was too: that is drift."""
-        lags = {}
+        """Return the launches that lag their side's fastest by over `limit`, beyond the pair's drift."""
+        lags: dict[int, float] = {}
         for side in (False, True):
-            costs = {
+            groups: dict[str | None, dict[int, float]] = defaultdict(dict)
+            for pair in self._whole:
                 # A slot without a level of its own, as in `verify`, can be compared only with itself.
-                probe.number: (
-                    pair.slot not in levels and pair.slot,
-                    _log_cost(probe) - levels.get(pair.slot, 0),
-                )
-                for pair in self._whole
-                for probe in pair.timed(side)
-            }
-            for number, (group, cost) in costs.items():
-                lags[number] = cost - min(other for peers, other in costs.values() if peers == group)
+                group = groups[None if pair.slot in levels else pair.slot]
+                group |= {p.number: _log_cost(p) - levels.get(pair.slot, 0) for p in pair.timed(side)}
+            lags |= {n: cost - min(group.values()) for group in groups.values() for n, cost in group.items()}
         slow = []
         for pair in self._whole:
             for side in (False, True):
@@ -186,11 +176,28 @@ class Confirmation:
         return slow
 
     def _to_repeat(self, pair: Pair) -> Probe | None:
-        """The pair's slow launch, if it may still be repeated."""
+        """Return the pair's slow launch, if it may still be repeated."""
         baselines, candidates = pair.timed(False), pair.timed(True)
         # Repeating the baseline can only lower the speed-up, so it gets one more try.
         open_to_repeat = baselines[-1:] * (len(baselines) < 3) + candidates * (len(candidates) < 2)
         return None if self.erratic else next((p for p in open_to_repeat if p in self._slow), None)
+
+
+def _failure(own: Sequence[Probe]) -> tuple[Probe | None, bool]:
+    """Return the launch that rules a candidate out, if any, and whether a lone crash awaits its one retry."""
+    failures = [probe for probe in own if probe.outcome in (*FAILED, "not_applied")]
+    if len(failures) == 1 and failures[0].outcome in observations.MAYBE_CHANCE:
+        return None, not any(p.number > failures[0].number and observations.is_timed(p) for p in own)
+    return failures[-1] if failures else None, False
+
+
+def _pairs(launches: Sequence[Probe], candidate: Config) -> list[Pair]:
+    abandoned = {p.pair for p in launches if p.flags and p.flags != candidate}
+    pairs: dict[int, Pair] = {}
+    for probe in launches:
+        if probe.pair is not None and probe.pair not in abandoned:
+            pairs.setdefault(probe.pair, Pair(probe.pair, probe.slot)).launches.append(probe)
+    return list(pairs.values())
 
 
 def confirms(ratio: Ratio | None, min_gain: float) -> bool:
@@ -202,7 +209,7 @@ def refutes(ratio: Ratio | None, min_gain: float) -> bool:
 
 
 def detectable(deviation: float, pairs: int, freedom: int) -> float:
-    """The log gain that so many pairs confirm four times out of five. `freedom` is from earlier repeats."""
+    """Return the log gain that `pairs` confirm four times in five. `freedom` is from earlier repeats."""
     freedom += pairs - 1
     return float(stdtrit(freedom, 1 - _FINAL_TAIL) + stdtrit(freedom, 0.8)) * deviation * math.sqrt(2 / pairs)
 
@@ -212,7 +219,7 @@ def pairs_needed(gain: float, deviation: float, freedom: int, most: int) -> int:
 
 
 def _interval(differences: Sequence[float], others: Sequence[Noise], tail: float) -> Ratio | None:
-    """A paired t interval, whose noise borrows from each of `others` that the pairs do not contradict."""
+    """Return a paired t interval, whose noise pools each of `others` that an F test does not reject."""
     if not differences:
         return None
     mean = statistics.fmean(differences)
@@ -226,8 +233,8 @@ def _interval(differences: Sequence[float], others: Sequence[Noise], tail: float
             if contrast < high and (contrast > low or used.freedom == 1):
                 used += other
     error = (used.deviation or noise.FLOOR) * math.sqrt(2 / len(differences))
-    reach = min(float(stdtrit(used.freedom, 1 - tail)) * error, 20.0)
-    return Ratio(math.exp(mean), (math.exp(mean - reach), math.exp(mean + reach)))
+    half_width = min(float(stdtrit(used.freedom, 1 - tail)) * error, 20.0)
+    return Ratio(math.exp(mean), (math.exp(mean - half_width), math.exp(mean + half_width)))
 
 
 def _log_cost(probe: Probe) -> float:

@@ -1,4 +1,4 @@
-"""The chance that a configuration runs, from the rules that could explain the failures so far.
+"""This module predicts whether a configuration runs, from rules that could explain the failures so far.
 
 A rule forbids one setting, or two together, where a setting is a value or one end of an ordered flag's range.
 A launch that ran disproves every rule that it breaks. A failure shares its blame among the rules that are
@@ -9,17 +9,12 @@ import numpy as np
 
 from autotune.search.grid import Floats, Grid, Mask, Rows
 
-_ALONE = 0.04
-_TOGETHER = 0.004
-"""The prior odds of a rule on one setting, and on two."""
-_INNER = 0.3
-"""An ordered flag fails from some value on, and seldom at one value between two that run."""
-_IDLE = 0.2
-"""A flag that does nothing to the cost is this much less likely to be in a rule."""
-_UNEXPLAINED = 0.03
-"""The share of failures that no rule causes."""
-_CONVICTION = 0.25
-"""How many rules' worth of evidence it takes to think one flag more troublesome than another."""
+_ALONE = 0.04  # the prior odds of a rule on one setting
+_TOGETHER = 0.004  # the prior odds of a rule on two
+_INNER = 0.3  # scales them for a lone value inside an ordered range, since such flags fail from some value on
+_IDLE = 0.2  # scales them for a flag that does nothing to the cost
+_UNEXPLAINED = 0.03  # the share of failures that no rule causes
+_PSEUDO_COUNT = 0.25  # the rules that it takes to think one flag riskier than another
 _MOST_CUTS = 10
 _MOST_FAILURES = 60
 
@@ -38,7 +33,7 @@ class Crashes:
         good, bad = self._met(ran), self._met(failed)
         alive = (good.T @ good == 0) & (prior > 0)
         suspects = [np.flatnonzero(np.outer(met, met) & alive) for met in bad > 0]
-        odds = _blame(prior * alive, suspects, unexplained)
+        odds = _posterior_odds(prior * alive, suspects, unexplained)
 
         # A flag that has been blamed is likely to be in more rules, and one that was cleared is not.
         tested = ~alive | (bad.T @ bad > 0)
@@ -46,24 +41,26 @@ class Crashes:
             np.bincount(self._flags, rules.sum(0) + rules.sum(1) - rules.diagonal())
             for rules in (odds / (1 + odds) * tested, prior * tested)
         )
-        trouble = ((_CONVICTION + found) / (_CONVICTION + expected))[self._flags]
-        scale = np.outer(trouble, trouble)
-        np.fill_diagonal(scale, trouble)
-        self._hazards = np.log1p(_blame(prior * scale * alive, suspects, unexplained)).astype(np.float32)
+        risk = ((_PSEUDO_COUNT + found) / (_PSEUDO_COUNT + expected))[self._flags]
+        scale = np.outer(risk, risk)
+        np.fill_diagonal(scale, risk)
+        self._hazards = np.log1p(_posterior_odds(prior * scale * alive, suspects, unexplained)).astype(
+            np.float32
+        )
 
-    def runs(self, rows: Rows) -> Floats:
+    def run_probability(self, rows: Rows) -> Floats:
         met = self._met(rows)
         return np.asarray(np.exp(-((met @ self._hazards) * met).sum(axis=1, dtype=float)))
 
     def _met(self, rows: Rows) -> Floats:
-        """For each row, 1 for each setting that it has."""
+        """Return a (rows, settings) matrix that is 1 where the row has the setting."""
         values = (rows + self._offsets)[:, self._flags]
         met: Floats = self._holds[np.arange(len(self._flags)), values].astype(np.float32)
         return met
 
 
 def _settings(grid: Grid, failed: Rows) -> tuple[Rows, Mask, Floats]:
-    """Those that some failure had: the flag of each, the values that meet it, and its prior weight."""
+    """Return the flag, the matching values and the prior weight of each setting that some failure had."""
     found: list[tuple[int, list[int], float]] = []
     for flag, (size, ordered, unranked) in enumerate(grid.shape):
         seen = set(failed[:, flag].tolist())
@@ -78,8 +75,8 @@ def _settings(grid: Grid, failed: Rows) -> tuple[Rows, Mask, Floats]:
     return np.array([flag for flag, _, _ in found]), holds, np.array([weight for _, _, weight in found])
 
 
-def _blame(prior: Floats, suspects: list[Rows], unexplained: float) -> Floats:
-    """The odds of each rule, given that each failure broke one of its `suspects` (as flat indices)."""
+def _posterior_odds(prior: Floats, suspects: list[Rows], unexplained: float) -> Floats:
+    """Return the odds of each rule, given that each failure broke one of its `suspects` (flat indices)."""
     odds = prior.ravel().copy()
     messages = [np.ones(len(rules)) for rules in suspects]
     for _ in range(2):

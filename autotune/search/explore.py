@@ -1,4 +1,4 @@
-"""Which untried configuration is most worth a probe."""
+"""This module finds the untried configuration with the highest expected improvement."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,123 +6,114 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from autotune.search.beliefs import Beliefs
 from autotune.search.grid import Floats, Grid, Rows
+from autotune.search.surrogate import Surrogate
 
-_OPENING = 5
-"""Configurations to time before the model chooses. With priors, two will do."""
-_BUNDLE = 0.6
-"""The share of the flags that an opening bundle changes."""
-_BLIND_BUNDLE = 0.2
-"""The same while priors are still running. Many slots open at once, and most unadvised changes do harm."""
-_BOLDNESS = ((0.0, 0.5), (1.1, 2.2))
-"""By the probes ahead for each value to try: how much the model's overconfident doubt is widened."""
-_THRIFT = ((0.18, 0.36), (2.5, 0.0))
-"""By the share of the budget ahead: how many times over each flag's charge is levied."""
-_CAUTION = 0.4
-"""The chance of running is raised to this power. The best configurations often lie next to ones that fail."""
-_DOOMED = 0.08
-"""Below this chance nothing is hoped for, since the doubt about the cost of what never runs never shrinks."""
+_OPENING = 5  # the configurations to time before the surrogate chooses; with priors, two will do
+_BUNDLE = 0.6  # the share of the flags that an opening bundle changes
+_EARLY_BUNDLE = 0.2  # the same while priors still run: many slots open at once, and most changes do harm
+_INFLATION = ((0.0, 0.5), (1.1, 2.2))  # maps probes left per value to a factor on the overconfident deviation
+_PENALTY_WEIGHT = ((0.18, 0.36), (2.5, 0.0))  # maps the budget's share left to a factor on the penalty
+_CHANCE_POWER = 0.4  # the power of the run probability: the best configurations often border on failures
+_LEAST_CHANCE = 0.08  # a lower run probability scores 0, as the variance of what never runs never shrinks
 _NOVELTY = 0.35
 _RECENT = 15
-_TRUST = 6.0
-"""The number of probes over which the search widens from the priors' values to the rest."""
+_PRIOR_PROBES = 6.0  # the probes over which the search widens from the priors' values to the rest
 _CLIMBS = 2
 _STARTS = 2
-_LISTED = 512
-"""A space of up to this many configurations is searched in full."""
+_LISTED = 512  # a space of up to this many configurations is searched in full
 
 
 @dataclass(frozen=True)
 class Proposal:
     row: Rows
-    hope: float = np.inf
-    """The improvement in log cost that is expected of it."""
+    expected_improvement: float = np.inf  # in log cost; infinite where it is not known
 
 
-def propose(beliefs: Beliefs, rng: np.random.Generator, left: float, total: float) -> Proposal | None:
-    """None if everything has been tried. Of a budget of `total` launches, `left` are still to explore."""
-    grid, history = beliefs.grid, beliefs.history
+def propose(surrogate: Surrogate, rng: np.random.Generator, left: float, total: float) -> Proposal | None:
+    """Return what to try next, or None if all is tried. Of `total` launches, `left` are still to explore."""
+    grid, observed = surrogate.grid, surrogate.observed
     opening = 2 if grid.advised.any() else _OPENING
-    if np.count_nonzero(grid.changes(history.rows)) < opening or not len(beliefs.ranked):
-        return _first_new(beliefs, _bundles(beliefs, rng)) or _anything_new(beliefs, rng)
-    hope = _hope(beliefs, rng, left, total)
-    leaders = beliefs.ranked[:4]
+    if np.count_nonzero(grid.changes(observed.rows)) < opening or not len(surrogate.ranked):
+        return first_new(surrogate, _bundles(surrogate, rng)) or anything_new(surrogate, rng)
+    acquisition = _acquisition(surrogate, rng, left, total)
+    leaders = surrogate.ranked[:4]
     if grid.size <= _LISTED:
         rows = grid.everything()
-        values = hope(rows)
+        values = acquisition(rows)
     else:
         parents = leaders[rng.integers(len(leaders), size=60)]
         rows = grid.mutate(parents, rng.uniform(0.05, 0.5, (len(parents), 1)) * grid.promise.clip(max=1), rng)
         rows = np.concatenate([rows, grid.neighbours(leaders[:1], rng)[0]])
-        values = hope(rows)
+        values = acquisition(rows)
         for _ in range(_CLIMBS):
-            starts = _allowed_best(beliefs, rows, values, _STARTS)
+            starts = _allowed_best(surrogate, rows, values, _STARTS)
             if not len(starts):
                 break
             around = grid.neighbours(rows[starts], rng)
-            scores = hope(around.reshape(-1, len(grid.sizes))).reshape(around.shape[:2])
+            scores = acquisition(around.reshape(-1, len(grid.sizes))).reshape(around.shape[:2])
             merged = np.concatenate(
                 [_combine(rows[s], values[s], *near) for s, *near in zip(starts, around, scores, strict=True)]
             )
             rows = np.concatenate([rows, *around, merged])
-            values = np.concatenate([values, *scores, hope(merged)])
-    for index in _allowed_best(beliefs, rows, values, 1):
-        return Proposal(rows[index], float(values[index]) * beliefs.slope)
-    return _anything_new(beliefs, rng)
+            values = np.concatenate([values, *scores, acquisition(merged)])
+    for index in _allowed_best(surrogate, rows, values, 1):
+        return Proposal(rows[index], float(values[index]) * surrogate.slope)
+    return anything_new(surrogate, rng)
 
 
-def _hope(beliefs: Beliefs, rng: np.random.Generator, left: float, total: float) -> Callable[[Rows], Floats]:
-    """Expected improvement on the leader, weighed by the chance of running. Negative for what was tried."""
-    grid, history, leader = beliefs.grid, beliefs.history, beliefs.ranked[0]
-    boldness = float(np.interp(left / grid.alternatives, *_BOLDNESS))
+def _acquisition(
+    surrogate: Surrogate, rng: np.random.Generator, left: float, total: float
+) -> Callable[[Rows], Floats]:
+    """Return a function that scores rows by expected improvement and run probability, or -1 if tried."""
+    grid, observed, leader = surrogate.grid, surrogate.observed, surrogate.ranked[0]
+    inflation = float(np.interp(left / grid.alternatives, *_INFLATION))
     # Early on, flags that seem idle keep changing, which is how one that is not gets noticed. Later they are
-    # charged for, so that the leaders have shed them by the end. With no priors and fewer probes than values
+    # penalised, so that the leaders have shed them by the end. With no priors and fewer probes than values
     # to try, that would shed flags that help too, so it comes later and more gently.
-    informed = 1.0 if grid.advised.any() else float(np.clip(beliefs.evidence**2, 0.4, 1))
-    thrift = informed * float(np.interp(left / total / informed, *_THRIFT))
-    levy = thrift / beliefs.slope
-    leaning = max(1 - thrift, 0) * _novelty(beliefs, rng) + _advice(beliefs)
-    leaning -= np.repeat(leaning[leader + grid.offsets], grid.sizes)
-    rivals = np.concatenate([beliefs.ranked[:12], history.pending])
-    means = beliefs.cost.mean(rivals)
-    best = (means - means[:, :1] + levy * beliefs.charge(rivals)).min(axis=1, keepdims=True)
+    informed = 1.0 if grid.advised.any() else float(np.clip(surrogate.coverage**2, 0.4, 1))
+    weight = informed * float(np.interp(left / total / informed, *_PENALTY_WEIGHT))
+    y_weight = weight / surrogate.slope
+    log_bonus = max(1 - weight, 0) * _novelty_bonus(surrogate, rng) + _prior_bonus(surrogate)
+    log_bonus -= np.repeat(log_bonus[leader + grid.offsets], grid.sizes)
+    rivals = np.concatenate([surrogate.ranked[:12], observed.pending])
+    means = surrogate.cost.mean(rivals)
+    best = (means - means[:, :1] + y_weight * surrogate.sparsity_penalty(rivals)).min(axis=1, keepdims=True)
 
-    def hope(rows: Rows) -> Floats:
-        mean, variance = beliefs.cost.contrast(rows, leader)
-        # Doubt that is small beside the noise is doubt that one more probe cannot clear up.
-        spread = boldness * variance / np.sqrt(variance + beliefs.cost.scales[:, 2:3])
-        z = (best - mean - levy * beliefs.charge(rows)) / spread
+    def acquisition(rows: Rows) -> Floats:
+        mean, variance = surrogate.cost.contrast(rows, leader)
+        # One more probe cannot remove variance that is small beside the noise.
+        spread = inflation * variance / np.sqrt(variance + surrogate.cost.noise[:, 0])
+        z = (best - mean - y_weight * surrogate.sparsity_penalty(rows)) / spread
         gain = (spread * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))).mean(axis=0).clip(min=0)
-        chance = beliefs.runs(rows)
-        value = (
-            gain * (chance > _DOOMED) * chance**_CAUTION * np.exp(leaning[rows + grid.offsets].sum(axis=1))
-        )
-        return np.where([row.tobytes() in history.tried for row in rows], -1.0, value)
+        chance = surrogate.run_probability(rows)
+        value = gain * (chance > _LEAST_CHANCE) * chance**_CHANCE_POWER
+        value *= np.exp(log_bonus[rows + grid.offsets].sum(axis=1))
+        return np.where([row.tobytes() in observed.tried for row in rows], -1.0, value)
 
-    return hope
+    return acquisition
 
 
-def _novelty(beliefs: Beliefs, rng: np.random.Generator) -> Floats:
-    """For each value, a slight preference if recent probes have seldom had it."""
-    grid, recent = beliefs.grid, beliefs.history.judged[-_RECENT:]
+def _novelty_bonus(surrogate: Surrogate, rng: np.random.Generator) -> Floats:
+    """Return, for each value, a slight log preference if recent probes have seldom had it."""
+    grid, recent = surrogate.grid, surrogate.observed.judged[-_RECENT:]
     share = np.bincount((recent + grid.offsets).ravel(), minlength=grid.sizes.sum()) / len(recent)
     preference = rng.normal(0, 0.2, len(share)) - share
     return np.asarray(_NOVELTY * preference * np.repeat(grid.promise.clip(max=1), grid.sizes))
 
 
-def _advice(beliefs: Beliefs) -> Floats:
-    """For each value, a reluctance to change to it if no prior does, which fades with data."""
-    grid = beliefs.grid
+def _prior_bonus(surrogate: Surrogate) -> Floats:
+    """Return, for each value, a log preference that is negative if no prior sets it. It fades with data."""
+    grid = surrogate.grid
     # A flag that promises much needs no prior to speak for it.
     unadvised = -1 / np.repeat(grid.promise.clip(min=1), grid.sizes) ** 2
-    advice: Floats = np.where(grid.advised > 0, 0, unadvised) * grid.advised.any()
-    advice[grid.baseline + grid.offsets] = 0
-    return advice * _TRUST / len(beliefs.history.judged)
+    bonus: Floats = np.where(grid.advised > 0, 0, unadvised) * grid.advised.any()
+    bonus[grid.baseline + grid.offsets] = 0
+    return bonus * _PRIOR_PROBES / len(surrogate.observed.judged)
 
 
 def _combine(row: Rows, value: float, neighbours: Rows, values: Floats) -> Rows:
-    """The row with its best one, two, three... moves made together, which climbs many flags in a step."""
+    """Return the row with its best one, two, three... moves made together, to climb many flags at once."""
     result, current = [row], row
     for index in np.argsort(-values)[:12]:
         moved = (neighbours[index] != row) & (current == row)
@@ -132,32 +123,32 @@ def _combine(row: Rows, value: float, neighbours: Rows, values: Floats) -> Rows:
     return np.array(result)
 
 
-def _allowed_best(beliefs: Beliefs, rows: Rows, values: Floats, count: int) -> Rows:
+def _allowed_best(surrogate: Surrogate, rows: Rows, values: Floats, count: int) -> Rows:
     found: dict[bytes, int] = {}
     for index in np.argsort(-values, kind="stable"):
         if len(found) == count or values[index] < 0:
             break
-        if rows[index].tobytes() not in found and beliefs.grid.allows(rows[index]):
+        if rows[index].tobytes() not in found and surrogate.grid.allows(rows[index]):
             found[rows[index].tobytes()] = int(index)
     return np.array(list(found.values()), dtype=np.intp)
 
 
-def _bundles(beliefs: Beliefs, rng: np.random.Generator) -> Rows:
-    """Many flags changed at once, those first that are unlike what was tried. Failures shrink the bundles."""
-    grid, history = beliefs.grid, beliefs.history
-    share = _BLIND_BUNDLE if grid.advised.any() and len(history.pending) else _BUNDLE
-    share *= np.sqrt((len(history.costs) + 1) / (len(history.judged) + 1))
+def _bundles(surrogate: Surrogate, rng: np.random.Generator) -> Rows:
+    """Return rows that change many flags, those least like the tried ones first. Failures shrink them."""
+    grid, observed = surrogate.grid, surrogate.observed
+    share = _EARLY_BUNDLE if grid.advised.any() and len(observed.pending) else _BUNDLE
+    share *= np.sqrt((len(observed.costs) + 1) / (len(observed.judged) + 1))
     rows = grid.mutate(np.tile(grid.baseline, (40, 1)), (share * grid.promise).clip(max=0.8), rng)
-    known = np.concatenate([grid.baseline[None], history.judged, history.pending])[-60:]
+    known = np.concatenate([grid.baseline[None], observed.judged, observed.pending])[-60:]
     alike = ((rows[:, None] == known) * grid.promise).sum(axis=2) / grid.promise.sum()
     repeated = ((rows[:, None] == known) & (known != grid.baseline)).sum(axis=(1, 2))
-    risk = -_CAUTION * np.log(beliefs.runs(rows) + 1e-9)
+    risk = -_CHANCE_POWER * np.log(surrogate.run_probability(rows) + 1e-9)
     order = np.argsort(repeated / (grid.changes(rows) + 0.1) + alike.max(axis=1) + risk, kind="stable")
     return grid.stack([repair(grid, rows[index], rng) for index in order[:3]])
 
 
 def repair(grid: Grid, row: Rows, rng: np.random.Generator) -> Rows:
-    """As much of the row as the constraints allow."""
+    """Return as much of the row as the constraints allow."""
     if grid.allows(row):
         return row
     result = grid.baseline.copy()
@@ -170,14 +161,14 @@ def repair(grid: Grid, row: Rows, rng: np.random.Generator) -> Rows:
     return result
 
 
-def _anything_new(beliefs: Beliefs, rng: np.random.Generator) -> Proposal | None:
-    grid = beliefs.grid
+def anything_new(surrogate: Surrogate, rng: np.random.Generator) -> Proposal | None:
+    grid = surrogate.grid
     if grid.size <= _LISTED:
-        return _first_new(beliefs, rng.permutation(grid.everything()))
-    known = np.concatenate([grid.baseline[None], beliefs.history.rows[-20:], beliefs.history.pending])
-    return _first_new(beliefs, rng.permutation(np.concatenate(list(grid.neighbours(known, rng)))))
+        return first_new(surrogate, rng.permutation(grid.everything()))
+    known = np.concatenate([grid.baseline[None], surrogate.observed.rows[-20:], surrogate.observed.pending])
+    return first_new(surrogate, rng.permutation(np.concatenate(list(grid.neighbours(known, rng)))))
 
 
-def _first_new(beliefs: Beliefs, rows: Rows) -> Proposal | None:
-    fresh = (row for row in rows if row.tobytes() not in beliefs.history.tried)
-    return next((Proposal(row) for row in fresh if beliefs.grid.allows(row)), None)
+def first_new(surrogate: Surrogate, rows: Rows) -> Proposal | None:
+    fresh = (row for row in rows if row.tobytes() not in surrogate.observed.tried)
+    return next((Proposal(row) for row in fresh if surrogate.grid.allows(row)), None)

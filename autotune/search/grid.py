@@ -1,4 +1,4 @@
-"""Configurations as rows of value indices, which is how the models see them."""
+"""This module encodes a configuration as a row that has the index of a value for each flag."""
 
 import itertools
 import math
@@ -14,13 +14,10 @@ Rows = NDArray[np.intp]
 Floats = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
 
-_ADVICE = 2.2
-"""A flag is this much likelier to matter for each of the first two priors that set it."""
-_ADVISED_LEAN = -0.4
-_UNADVISED_LEAN = 0.4
-"""The cost expected of a value if its flag matters, in deviations: for each prior that sets it, or none."""
-_MOST_MOVES = 12
-"""Of a flag with more values, a step of the search tries a sample."""
+_PRIOR_ODDS = 2.2  # multiplies a flag's odds of mattering, for each of the first two priors that set it
+_ADVISED_MEAN = -0.4  # the prior mean of a value at unit weight, for each of two priors that set it
+_UNADVISED_MEAN = 0.4  # the same for a value that no prior sets
+_MOST_MOVES = 12  # of a flag with more values, `neighbours` tries a sample
 
 
 class Grid:
@@ -32,30 +29,23 @@ class Grid:
             for column, dimension in enumerate(self.dimensions)
         }
         self.sizes = np.array([len(d.values) for d in self.dimensions], dtype=np.intp)
-        self.offsets = self.sizes.cumsum() - self.sizes
-        """Where each flag's values begin in a list of all flags' values."""
-        self.alternatives = int((self.sizes - 1).sum())
-        """How many values there are to try, besides the baseline's."""
+        self.offsets = self.sizes.cumsum() - self.sizes  # where each flag begins in a list of all values
+        self.alternatives = int((self.sizes - 1).sum())  # the number of values besides the baseline's
         self.baseline = np.array([d.values.index(d.baseline) for d in self.dimensions], dtype=np.intp)
-        self.advised = np.zeros(self.sizes.sum())
-        """For each value, the number of priors that change its flag to it."""
+        self.advised = np.zeros(self.sizes.sum())  # for each value, the number of priors that set it
         for prior in domain.priors:
             self.advised[self.nearest(prior.config) + self.offsets] += 1
         self.advised[self.baseline + self.offsets] = 0
-        mentions = np.array(
-            [self.advised[o : o + n].sum() for o, n in zip(self.offsets, self.sizes, strict=True)]
-        )
-        self.promise = np.array([max(d.promise, 1e-3) for d in self.dimensions]) * _ADVICE ** np.minimum(
-            mentions, 2
-        )
-        unadvised = _UNADVISED_LEAN / np.repeat(self.promise.clip(min=1), self.sizes) * self.advised.any()
-        self.lean = np.where(self.advised > 0, _ADVISED_LEAN * self.advised.clip(max=2), unadvised)
-        self.lean[self.baseline + self.offsets] = 0
+        mentions = np.add.reduceat(self.advised, self.offsets).clip(max=2)
+        self.promise = np.array([max(d.promise, 1e-3) for d in self.dimensions]) * _PRIOR_ODDS**mentions
+        unadvised = _UNADVISED_MEAN / np.repeat(self.promise.clip(min=1), self.sizes) * self.advised.any()
+        self.prior_mean = np.where(self.advised > 0, _ADVISED_MEAN * self.advised.clip(max=2), unadvised)
+        self.prior_mean[self.baseline + self.offsets] = 0
         self.shape = tuple((len(d.values), d.ordered, _unranked(d)) for d in self.dimensions)
         self.size = math.prod(len(d.values) for d in self.dimensions)
 
     def encode(self, config: Config) -> Rows | None:
-        """A flag that has left the domain had no effect. A value that has left it cannot be placed."""
+        """Return the row, ignoring flags that have left the domain, or None if a value has left it."""
         row = self.baseline.copy()
         for name, value in config.items():
             if name in self._places:
@@ -66,14 +56,9 @@ class Grid:
         return row
 
     def nearest(self, config: Config) -> Rows:
-        """As much of the configuration as the domain has."""
-        return np.array(
-            [
-                d.values.index(config[d.name] if config.get(d.name, 0) in d.values else d.baseline)
-                for d in self.dimensions
-            ],
-            dtype=np.intp,
-        )
+        """Return the row for as much of the configuration as the domain has."""
+        known = {d.name: config[d.name] for d in self.dimensions if config.get(d.name, 0) in d.values}
+        return np.array([d.values.index(known.get(d.name, d.baseline)) for d in self.dimensions], np.intp)
 
     def decode(self, row: Rows) -> Config:
         changed = np.flatnonzero(row != self.baseline).tolist()
@@ -93,7 +78,7 @@ class Grid:
         return np.array(list(itertools.product(*map(range, self.sizes))), dtype=np.intp)
 
     def neighbours(self, rows: Rows, rng: np.random.Generator) -> Rows:
-        """For each row, those that differ from it in one flag."""
+        """Return, for each row, the rows that differ from it in one flag."""
         moves = np.minimum(self.sizes - 1, _MOST_MOVES)
         columns = np.repeat(np.arange(len(moves)), moves)
         shifts = np.arange(len(columns)) - np.repeat(moves.cumsum() - moves, moves) + 1
@@ -104,12 +89,12 @@ class Grid:
         return result
 
     def mutate(self, rows: Rows, chance: Floats, rng: np.random.Generator) -> Rows:
-        """Gives each flag another value with the given chance."""
+        """Return the rows with each flag given another value with the given chance."""
         other = (rows + rng.integers(1, self.sizes, rows.shape)) % self.sizes
         return np.where(rng.random(rows.shape) < chance, other, rows)
 
     def resets(self, row: Rows) -> tuple[Rows, Rows]:
-        """The changed flags' columns, and the row without each of them."""
+        """Return the changed flags' columns, and the row without each of them."""
         columns = np.flatnonzero(row != self.baseline)
         rows = np.tile(row, (len(columns), 1))
         rows[np.arange(len(columns)), columns] = self.baseline[columns]

@@ -1,4 +1,4 @@
-"""How much launches of one configuration differ, learnt from every repeat in a study."""
+"""This module estimates the noise between launches, and holds the rule for a slow launch."""
 
 import math
 import statistics
@@ -8,15 +8,13 @@ from dataclasses import dataclass
 
 from autotune.records.probe import Probe
 
-FLOOR = 1e-4
-"""No timing is taken to repeat better than this, so that identical costs divide nothing by zero."""
-SLOW = 0.05
-"""A launch is never called slow for less than this, in log cost."""
+FLOOR = 1e-4  # the least deviation of log cost, so that identical costs divide nothing by zero
+SLOW = 0.05  # a launch is never called slow for a lag of less than this, in log cost
 
 
 @dataclass(frozen=True)
 class Noise:
-    """The scatter of a launch's log cost."""
+    """A variance of log cost is kept as a sum of squares and its degrees of freedom. Adding pools two."""
 
     squares: float = 0.0
     freedom: int = 0
@@ -30,17 +28,13 @@ class Noise:
 
 
 def launch_noise(probes: Sequence[Probe]) -> float | None:
-    """The relative deviation between launches of one configuration, or None before any was repeated."""
-    return study_noise(probes).deviation
-
-
-def study_noise(probes: Sequence[Probe]) -> Noise:
+    """Return the relative deviation between launches of one configuration, or None without repeats."""
     groups = repeats(probes)
-    return pooled(groups, slow_limit(groups))
+    return pooled(groups, slow_limit(groups)).deviation
 
 
 def repeats(probes: Iterable[Probe]) -> list[list[float]]:
-    """Log costs, grouped so that only noise sets the members of a group apart."""
+    """Return the log costs of repeated launches, grouped so that only noise sets members apart."""
     groups = defaultdict(list)
     for probe in probes:
         if probe.outcome == "ok" and probe.cost:
@@ -50,14 +44,19 @@ def repeats(probes: Iterable[Probe]) -> list[list[float]]:
 
 
 def slow_limit(groups: Sequence[Sequence[float]]) -> float:
-    """How far behind its group's fastest a launch must be for a disturbance to be the likely cause."""
+    """Return the lag behind a group's fastest that makes a launch slow: five typical lags, or `SLOW`."""
     gaps = sorted(cost - min(group) for group in groups for cost in sorted(group)[1:])
     return max(SLOW, 5 * statistics.median_low(gaps)) if gaps else math.inf
 
 
+def without_slow(costs: Sequence[float], limit: float) -> list[float]:
+    """Return one configuration's log costs, less those that lag the fastest by more than `limit`."""
+    return [cost for cost in costs if cost - min(costs) <= limit]
+
+
 def pooled(groups: Sequence[Sequence[float]], limit: float) -> Noise:
-    """The scatter within the groups, without the launches that lag by more than `limit`."""
-    return sum((scatter([cost for cost in group if cost - min(group) <= limit]) for group in groups), Noise())
+    """Return the noise within the groups, slow launches aside."""
+    return sum((scatter(without_slow(group, limit)) for group in groups), Noise())
 
 
 def scatter(values: Sequence[float]) -> Noise:

@@ -1,4 +1,4 @@
-"""Given these probes, finished and running, what next? And in the end, what is the answer?"""
+"""The planner chooses the next launch, and in the end the verdict, from the stored probes and the seed."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,31 +6,32 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from optuna.samplers import BaseSampler
 from threadpoolctl import ThreadpoolController
 
 from autotune.records.config import Config, Domain
+from autotune.records.history import counted
 from autotune.records.preset import Effect, Ratio, Verdict
 from autotune.records.probe import Phase, Probe
-from autotune.search import budget, confirm, explore, finalist, history, noise
-from autotune.search.beliefs import Beliefs
+from autotune.search import budget, confirm, explore, finalist, noise, observations
 from autotune.search.confirm import Confirmation
 from autotune.search.grid import Grid
-from autotune.search.sampler import FlagSampler
+from autotune.search.proposers import proposer_for
+from autotune.search.surrogate import Surrogate
 
+# Our matrices are too small to gain from threads, which would spin beside a probe that is being timed.
 _THREADS = ThreadpoolController()
-"""Our matrices are too small to gain from threads, which would spin beside a probe that is being timed."""
 _MOST_CANDIDATES = 3
 _LEAST_RACE = 4
-_LEAST_TRIED = 5
-"""With fewer configurations than this, finding nothing does not show that there is nothing."""
+_LEAST_TRIED = 5  # with fewer configurations, finding nothing does not show that there is nothing
 
 
 @dataclass(frozen=True)
 class Goal:
     seed: int
     min_gain: float
-    candidate: Config | None = None
-    """If set, there is no search, only its confirmation."""
+    candidate: Config | None = None  # if set, there is no search, only its confirmation
+    sampler: str | BaseSampler | None = None  # what explores: see `proposers`; None is ours
 
 
 @dataclass(frozen=True)
@@ -49,24 +50,22 @@ class Conclusion:
     pairs: int
     effects: tuple[Effect, ...]
     reason: str
-    probes_to_settle: int | None
-    """For an unconfirmed verdict: about how many more launches would decide it."""
+    probes_to_settle: int | None  # about how many more launches would decide an unconfirmed verdict
 
 
 def next_launch(
     domain: Domain, goal: Goal, probes: Sequence[Probe], *, slot: str, slots: int, left: int, round: int
 ) -> Launch | Literal["wait", "done"]:
-    """What the idle `slot`, one of `slots`, should run when the budget has `left` more launches."""
+    """Return what the idle `slot`, one of `slots`, should run when the budget has `left` more launches."""
     running = any(probe.outcome == "running" for probe in probes)
     idle: Literal["wait", "done"] = "wait" if running else "done"
     if left <= 0 or (goal.candidate is None and not domain.dimensions):
         return idle
     confirmation = Confirmation(probes, round, goal.candidate)
     if goal.candidate is None and (confirmation.failure or not confirmation.candidate):
-        grid = Grid(domain)
         with _THREADS.limit(limits=1, user_api="blas"):
             if not confirmation.launches:
-                if step := _search(grid, goal, probes, slot, left, round):
+                if step := _search(Grid(domain), goal, probes, slot, left, round):
                     return step
                 if running:  # one of them may be the winner
                     return idle
@@ -75,12 +74,10 @@ def next_launch(
                 if len(tried) >= _MOST_CANDIDATES or left < 2 * confirm.LEAST_PAIRS - 1:
                     return idle
                 # A failed candidate with an idle flag added is no alternative to it.
-                grid = Grid(
-                    replace(
-                        domain, allows=lambda c: domain.allows(c) and not any(t <= c.items() for t in tried)
-                    )
-                )
-            winner = finalist.winner(_final_beliefs(grid, probes, round), goal.min_gain)
+                allows = domain.allows
+                domain = replace(domain, allows=lambda c: allows(c) and all(t - {*c.items()} for t in tried))
+            grid = Grid(domain)
+            winner = finalist.winner(_final_surrogate(grid, probes, round), goal.min_gain)
         if winner is None:
             return idle
         confirmation = Confirmation(probes, round, grid.decode(winner))
@@ -93,20 +90,20 @@ def next_launch(
 def conclude(domain: Domain, goal: Goal, probes: Sequence[Probe], *, round: int) -> Conclusion:
     with _THREADS.limit(limits=1, user_api="blas"):
         searched = goal.candidate is None and bool(domain.dimensions)
-        beliefs = _final_beliefs(Grid(domain), probes, round) if searched else None
-        return _conclude(beliefs, Confirmation(probes, round, goal.candidate), goal.min_gain)
+        surrogate = _final_surrogate(Grid(domain), probes, round) if searched else None
+        return _conclude(surrogate, Confirmation(probes, round, goal.candidate), goal.min_gain)
 
 
 def paired_ratio(
     probes: Sequence[Probe], value: Callable[[Probe], float | None], *, round: int
 ) -> Ratio | None:
-    """The baseline's `value` over the candidate's, in the confirmation."""
+    """Return the baseline's `value` over the candidate's, in the confirmation."""
     return Confirmation(probes, round).ratio_of(value)
 
 
 def detectable_gain(probes: Sequence[Probe], left: int) -> float | None:
-    """The least gain, as a fraction, that the confirmation would confirm four times out of five."""
-    total = budget.spent(probes) + left
+    """Return the least gain, as a fraction, that the confirmation would confirm four times out of five."""
+    total = len(counted(probes)) + left
     deviation = noise.launch_noise(probes)
     pairs = min(budget.most_pairs(total), left // 2)
     if deviation is None or pairs < confirm.LEAST_PAIRS:
@@ -117,14 +114,14 @@ def detectable_gain(probes: Sequence[Probe], left: int) -> float | None:
 def _search(
     grid: Grid, goal: Goal, probes: Sequence[Probe], slot: str, left: int, round: int
 ) -> Launch | Literal["wait"] | None:
-    """The next step before the confirmation, or None when it is time for that."""
-    total = budget.spent(probes) + left
+    """Return the next step before the confirmation, or None when it is time for that."""
+    total = len(counted(probes)) + left
     working = len({probe.slot for probe in probes if probe.outcome == "running"})
     newcomer = working > 0 and all(probe.slot != slot for probe in probes)
     if newcomer and working >= budget.most_slots(total):  # before any model: such slots ask again and again
         return "wait"
-    beliefs = Beliefs(grid, history.read(grid, probes))
-    spare = left - budget.reserve(beliefs, probes, total, goal.min_gain, round)
+    surrogate = Surrogate(grid, observations.read(grid, probes))
+    spare = left - budget.reserve(surrogate, probes, total, goal.min_gain, round)
     if spare <= 0:
         return None
     if reason := budget.baseline_due(probes, slot, total, spare):
@@ -132,78 +129,81 @@ def _search(
             return "wait"
         return Launch("baseline", {}, label=reason)
     racing = budget.race_launches(total)
-    raced = budget.spent([p for p in probes if p.phase in ("race", "simplify") and p.round == round])
-    if spare > racing or len(beliefs.history.tried) < 3:
-        if launch := _prior(beliefs, probes, total):
+    raced = len(counted([p for p in probes if p.phase in ("race", "simplify") and p.round == round]))
+    if spare > racing or len(surrogate.observed.tried) < 3:
+        if launch := _prior(surrogate, probes, total):
             return launch
-        proposal = FlagSampler(goal.seed).propose(beliefs, len(probes), spare, total)
-        if proposal and not budget.hopeless(beliefs, proposal.hope, goal.min_gain, racing=raced > 0):
+        proposal = proposer_for(goal.sampler, goal.seed).propose(surrogate, len(probes), spare, total)
+        gain = proposal.expected_improvement if proposal else 0
+        if proposal and not budget.should_stop_exploring(surrogate, gain, goal.min_gain, racing=raced > 0):
             return Launch("explore", grid.decode(proposal.row))
-    if not len(beliefs.ranked) or (spare > racing and raced >= max(racing, _LEAST_RACE)):
+    if not len(surrogate.ranked) or (spare > racing and raced >= max(racing, _LEAST_RACE)):
         return None
-    heat = finalist.next_heat(beliefs, np.random.default_rng([goal.seed % 2**64, len(probes)]))
-    if heat is None:
+    chosen = finalist.next_race_launch(surrogate, np.random.default_rng([goal.seed % 2**64, len(probes)]))
+    if chosen is None:
         return None
-    row, without = heat
+    row, without = chosen
     label = f"without {', '.join(without)}" if without else ""
     return Launch("simplify" if without else "race", grid.decode(row), label=label)
 
 
-def _prior(beliefs: Beliefs, probes: Sequence[Probe], total: int) -> Launch | None:
-    grid = beliefs.grid
-    if budget.spent([probe for probe in probes if probe.phase == "prior"]) > total // 5:
+def _prior(surrogate: Surrogate, probes: Sequence[Probe], total: int) -> Launch | None:
+    grid = surrogate.grid
+    if len(counted([probe for probe in probes if probe.phase == "prior"])) > total // 5:
         return None
     for prior in grid.domain.priors:
         row = explore.repair(grid, grid.nearest(prior.config), np.random.default_rng(0))
-        if row.tobytes() not in beliefs.history.tried:
+        if row.tobytes() not in surrogate.observed.tried:
             return Launch("prior", grid.decode(row), label=prior.name)
     return None
 
 
-def _final_beliefs(grid: Grid, probes: Sequence[Probe], round: int) -> Beliefs:
-    """Blind to this round's confirmed costs, so that every slot that asks is told of the same winner."""
+def _final_surrogate(grid: Grid, probes: Sequence[Probe], round: int) -> Surrogate:
+    """Return a surrogate without this round's confirmed costs, so that every slot gets the same winner."""
     kept = [
         probe
         for probe in probes
         if probe.outcome != "running"
         and not (probe.phase == "confirm" and probe.round == round and probe.cost)
     ]
-    return Beliefs(grid, history.read(grid, kept), thorough=True)
+    return Surrogate(grid, observations.read(grid, kept), thorough=True)
 
 
-def _conclude(beliefs: Beliefs | None, confirmation: Confirmation, min_gain: float) -> Conclusion:
+def _conclude(surrogate: Surrogate | None, confirmation: Confirmation, min_gain: float) -> Conclusion:
     flags, speedup, pairs = confirmation.candidate, confirmation.ratio(), len(confirmation.counted)
     if confirmation.failure:
-        reason = (
-            f"the candidate failed in its confirmation ({confirmation.failure.outcome.replace('_', ' ')})"
-        )
+        outcome = confirmation.failure.outcome.replace("_", " ")
+        reason = f"the candidate failed in its confirmation ({outcome})"
         return Conclusion("no_gain", {}, None, 0, (), reason, None)
     if not flags:
-        if beliefs is None:
+        if surrogate is None:
             return Conclusion("no_gain", {}, None, 0, (), "there were no flags to try", None)
-        if (winner := finalist.winner(beliefs, min_gain)) is not None:
-            flags = beliefs.grid.decode(winner)
-        elif len(beliefs.history.tried) < _LEAST_TRIED and FlagSampler().propose(beliefs, 0):
+        rng = np.random.default_rng([0, 0])
+        if (winner := finalist.winner(surrogate, min_gain)) is not None:
+            flags = surrogate.grid.decode(winner)
+        elif len(surrogate.observed.tried) < _LEAST_TRIED and explore.propose(surrogate, rng, 100, 100):
             return Conclusion("unconfirmed", {}, None, 0, (), "too few probes ran to try the flags", 20)
         else:
             return Conclusion("no_gain", {}, None, 0, (), "no configuration clearly beat the baseline", None)
-    if confirmation.in_doubt:
+    if confirmation.awaits_retry:
         reason = "the candidate crashed once, and no probe was left to retry it"
         return Conclusion("unconfirmed", flags, None, 0, (), reason, 2 * confirm.USUAL_PAIRS + 1)
     if confirm.confirms(speedup, min_gain):
-        effects = _effects(beliefs, flags, speedup)
+        effects = _effects(surrogate, flags, speedup)
         return Conclusion("improved", flags, speedup, pairs, effects, f"{pairs} fresh pairs confirm it", None)
-    if confirmation.unlucky:
+    if confirmation.borderline:
         reason = "too many of the candidate's launches were slow, which may be bad luck or its own doing"
         return Conclusion("unconfirmed", flags, speedup, pairs, (), reason, 4 * confirm.USUAL_PAIRS + 1)
-    if rejection := _rejection(confirmation, min_gain, searched=beliefs is not None):
+    if rejection := _rejection(confirmation, min_gain, searched=surrogate is not None):
         return Conclusion("no_gain", {}, speedup, pairs, (), rejection, None)
     if speedup and speedup.interval:
         reason = f"{pairs} pairs of launches cannot tell a gain from noise"
     else:
         reason = "too few probes were left to confirm the candidate"
     needed = 2 * (confirmation.pairs_to_settle(min_gain) or confirm.USUAL_PAIRS) + 1
-    return Conclusion("unconfirmed", flags, speedup, pairs, _effects(beliefs, flags, speedup), reason, needed)
+    return Conclusion(
+        "unconfirmed", flags, speedup, pairs, _effects(surrogate, flags, speedup), reason, needed
+    )
 
 
 def _rejection(confirmation: Confirmation, min_gain: float, *, searched: bool) -> str | None:
@@ -220,10 +220,10 @@ def _rejection(confirmation: Confirmation, min_gain: float, *, searched: bool) -
     return None
 
 
-def _effects(beliefs: Beliefs | None, flags: Config, speedup: Ratio | None) -> tuple[Effect, ...]:
+def _effects(surrogate: Surrogate | None, flags: Config, speedup: Ratio | None) -> tuple[Effect, ...]:
     effects: tuple[Effect, ...] = ()
-    if beliefs and len(beliefs.ranked):
-        effects = finalist.effects(beliefs, beliefs.grid.nearest(flags))
+    if surrogate and len(surrogate.ranked):
+        effects = finalist.effects(surrogate, surrogate.grid.nearest(flags))
     if len(flags) == 1 and speedup:  # the confirmation is this flag's own measurement
         return (Effect(next(iter(flags)), speedup, True, effects[0].alternatives if effects else {}),)
     return effects

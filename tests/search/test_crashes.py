@@ -32,7 +32,7 @@ def test_fifty_launches_tell_which_others_would_fail(rule, seed):
     grid = grid_of(8, 6, 3, *[2] * 9)
     rows = np.random.default_rng(seed).integers(grid.sizes, size=(550, len(grid.sizes)))
     failed = RULES[rule](rows)
-    chance = learn(grid, rows[:50], failed[:50]).runs(rows[50:])
+    chance = learn(grid, rows[:50], failed[:50]).run_probability(rows[50:])
     assert chance[failed[50:]].mean() < 0.35
     assert chance[~failed[50:]].mean() > 0.85
 
@@ -41,18 +41,20 @@ def test_what_has_run_is_certain_to_run_whatever_failed():
     grid, rng = grid_of(8, 6, 3, 2, 2), np.random.default_rng(0)
     rows = rng.integers(grid.sizes, size=(200, 5))
     failed = rng.random(200) < 0.5
-    assert learn(grid, rows, failed).runs(rows[~failed]) == pytest.approx(1)
+    assert learn(grid, rows, failed).run_probability(rows[~failed]) == pytest.approx(1)
 
 
 def test_a_rule_that_explains_every_failure_clears_the_flags_that_came_with_it():
     grid = grid_of(2, 2, 2, 2)
     rows = np.array([[0, 0, 0, 0], [1, 1, 0, 0], [1, 0, 1, 0], [1, 0, 0, 1]])
-    culprit, bystander = learn(grid, rows, rows[:, 0] == 1).runs(np.array([[1, 0, 0, 0], [0, 1, 0, 0]]))
+    culprit, bystander = learn(grid, rows, rows[:, 0] == 1).run_probability(
+        np.array([[1, 0, 0, 0], [0, 1, 0, 0]])
+    )
     assert culprit < 0.1 < 0.9 < bystander
 
 
 def test_a_cliff_among_a_thousand_values():
     grid = grid_of(1000, 2)
     rows = np.random.default_rng(0).integers(grid.sizes, size=(40, 2))
-    low, high = learn(grid, rows, rows[:, 0] > 600).runs(np.array([[301, 0], [901, 0]]))
+    low, high = learn(grid, rows, rows[:, 0] > 600).run_probability(np.array([[301, 0], [901, 0]]))
     assert high < 0.1 < 0.9 < low

@@ -6,7 +6,7 @@ from simulation_study import simulate, timed
 
 from autotune.records.config import Dimension, Domain, Prior
 from autotune.records.probe import BLAMELESS
-from autotune.search import chain
+from autotune.search.gp import mcmc
 from autotune.search.planner import Goal, conclude, next_launch
 
 
@@ -159,7 +159,7 @@ def test_the_stored_history_alone_decides():
     domain, goal = switches(10), Goal(0, 0.005)
     probes = simulate(domain, noisy(a_gains), 30).probes
     for count in (3, 14, 21, len(probes) - 1):
-        chain.run.cache_clear()
+        mcmc.run.cache_clear()
         launch = next_launch(domain, goal, probes[:count], slot="slot0", slots=1, left=30 - count, round=0)
         assert (launch.phase, launch.flags) == (probes[count].phase, probes[count].flags)
 

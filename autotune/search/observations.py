@@ -1,4 +1,4 @@
-"""What the stored probes teach, with each cost taken relative to its own slot's baseline."""
+"""This module turns the stored probes into the arrays that the surrogate is fitted to."""
 
 import math
 import statistics
@@ -8,42 +8,40 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from autotune.records.history import slot_baseline
 from autotune.records.probe import FAILED, Outcome, Probe
+from autotune.search import noise
 from autotune.search.grid import Floats, Grid, Mask, Rows
-from autotune.search.noise import Noise, study_noise
+from autotune.search.noise import Noise
 
-MAYBE_CHANCE: tuple[Outcome, ...] = ("crashed", "timeout")
-"""Failures that a dropped connection causes as easily as a flag."""
-_Scale = tuple[str, int | None]
-"""Costs compare directly on one slot, and within the search or within one round's confirmation."""
+MAYBE_CHANCE: tuple[Outcome, ...] = ("crashed", "timeout")  # a lost connection causes these, as a flag does
+_Scale = tuple[str, int | None]  # a slot, and a confirmation's round: costs compare directly within one
 
 
 @dataclass(frozen=True)
-class History:
+class Observations:
+    """The probes are held as arrays. The first four have an entry for each timed launch, in order."""
+
     rows: Rows
-    """The configurations that have a cost, in the order of their launch."""
-    costs: Floats
-    """Log cost over the slot's baseline."""
+    costs: Floats  # the log of the cost over the slot's baseline
     slots: Rows
     numbers: Rows
-    judged: Rows
-    """The configurations that are known to run or to fail."""
-    failed: Mask
-    pending: Rows
-    tried: frozenset[bytes]
-    """All of the above, and any other that a second launch would teach nothing about."""
-    scatter: Noise
-    """Between repeated launches."""
+    judged: Rows  # the configurations that are known to run or to fail
+    failed: Mask  # which of `judged` failed
+    pending: Rows  # the configurations that are running
+    tried: frozenset[bytes]  # all of the above, and any whose flags did not take effect
+    scatter: Noise  # between repeated launches
+    slow_limit: float  # see `noise.slow_limit`
 
     @property
     def noise(self) -> float | None:
         return self.scatter.deviation
 
-    def costs_of(self, row: Rows) -> Floats:
-        return self.costs[np.flatnonzero((self.rows == row).all(axis=1))]
+    def costs_of(self, row: Rows) -> list[float]:
+        return list(self.costs[(self.rows == row).all(axis=1)])
 
 
-def read(grid: Grid, probes: Sequence[Probe]) -> History:
+def read(grid: Grid, probes: Sequence[Probe]) -> Observations:
     levels = _levels(probes)
     usual = statistics.median(list(slot_levels(probes).values()) or [0.0])
     timed, rows, costs, judged, failed, pending = [], [], [], [], [], []
@@ -65,17 +63,22 @@ def read(grid: Grid, probes: Sequence[Probe]) -> History:
             timed.append(probe)
             rows.append(row)
             costs.append(math.log(probe.cost) - levels.get(_scale(probe), usual))
-    scales: dict[_Scale, int] = {}
-    return History(
+    variances: dict[_Scale, int] = {}
+    repeats = noise.repeats(timed)
+    limit = noise.slow_limit(repeats)
+    return Observations(
         rows=grid.stack(rows),
         costs=np.array(costs),
-        slots=np.array([scales.setdefault(_scale(probe), len(scales)) for probe in timed], dtype=np.intp),
+        slots=np.array(
+            [variances.setdefault(_scale(probe), len(variances)) for probe in timed], dtype=np.intp
+        ),
         numbers=np.array([probe.number for probe in timed], dtype=np.intp),
         judged=grid.stack(judged),
         failed=np.array(failed, dtype=bool),
         pending=grid.stack(pending),
         tried=frozenset(tried),
-        scatter=study_noise(timed),
+        scatter=noise.pooled(repeats, limit),
+        slow_limit=limit,
     )
 
 
@@ -83,17 +86,13 @@ def is_timed(probe: Probe) -> bool:
     return probe.outcome in ("ok", "pruned") and bool(probe.cost)
 
 
-def baselines(probes: Sequence[Probe]) -> dict[str, list[float]]:
-    """The log costs of each slot's baselines, confirmations aside."""
-    return {slot: costs for (slot, round), costs in _baselines(probes).items() if round is None}
-
-
 def slot_levels(probes: Sequence[Probe]) -> dict[str, float]:
+    """Return the log cost of each slot's baseline, confirmations aside."""
     return {slot: level for (slot, round), level in _levels(probes).items() if round is None}
 
 
 def _flukes(probes: Sequence[Probe]) -> set[int]:
-    """The numbers of lone crashes of configurations that have otherwise run."""
+    """Return the numbers of lone crashes of configurations that have otherwise run."""
     crashes = [probe for probe in probes if probe.outcome in MAYBE_CHANCE]
     return {
         crash.number
@@ -107,19 +106,14 @@ def _scale(probe: Probe) -> _Scale:
     return probe.slot, probe.round if probe.phase == "confirm" else None
 
 
-def _baselines(probes: Sequence[Probe]) -> dict[_Scale, list[float]]:
-    costs = defaultdict(list)
-    for probe in probes:
-        if not probe.flags and probe.cost and is_timed(probe):
-            costs[_scale(probe)].append(math.log(probe.cost))
-    return costs
-
-
 def _levels(probes: Sequence[Probe]) -> dict[_Scale, float]:
-    # Disturbances only ever slow a launch, so of two that disagree the faster is right.
-    return {scale: statistics.median_low(costs) for scale, costs in _baselines(probes).items()}
+    groups = defaultdict(list)
+    for probe in probes:
+        if not probe.flags and is_timed(probe):
+            groups[_scale(probe)].append(probe)
+    return {key: math.log(slot_baseline(own, key[0], lambda p: p.cost) or 1) for key, own in groups.items()}
 
 
 def _as_launched(grid: Grid, probe: Probe, row: Rows) -> bool:
-    """A failure may have been the doing of a flag that has since left the domain. The baseline has none."""
+    """Return whether a probe changed flags, all still in the domain, so that it can take the blame."""
     return bool(probe.flags) and grid.changes(row) == len(probe.flags)

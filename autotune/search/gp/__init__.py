@@ -1,0 +1,1 @@
+"""The Gaussian process (GP) of the surrogate. `search/surrogate.py` gives its equation and notation."""
