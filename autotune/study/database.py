@@ -1,4 +1,4 @@
-"""The study in the database that `--storage` names.
+"""This module mirrors a study to the database that `--storage` names, and reads it back from there.
 
 The journal in the study folder is always written first. So losing the database loses no probe, reading a
 study needs no password, and a copied folder does not write into the original's trials.
@@ -9,12 +9,16 @@ import hashlib
 import importlib.util
 import itertools
 import logging
+import re
+import time
+import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import psutil
 import sqlalchemy
+from optuna import get_all_study_names
 from optuna.exceptions import OptunaError
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial
@@ -22,7 +26,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from autotune.errors import AutotuneError, InputError
 from autotune.masking import MASK, mask
-from autotune.records.probe import Probe
+from autotune.records.config import Config
 from autotune.study.trials import Trials, probe_of
 
 _NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "cifs", "smb", "ceph", "beegfs", "wekafs", "panfs", "fuse.")
@@ -32,8 +36,11 @@ _log = logging.getLogger(__name__)
 
 
 class Database:
-    def __init__(self, url: str, folder: Path, journal: Sequence[FrozenTrial]) -> None:
-        """Connect, and add what the database lacks of `journal`."""
+    def __init__(self, url: str, folder: Path) -> None:
+        self._folder = folder.resolve()
+        # The hash keeps apart the studies of folders that share a name.
+        self._name = f"{self._folder.name}-{hashlib.sha256(bytes(self._folder)).hexdigest()[:8]}"
+        self._writer = uuid.uuid4().hex
         self._shown = mask(url)
         address = _address(url)
         if address.get_backend_name() == "sqlite" and address.database:
@@ -46,33 +53,59 @@ class Database:
                     f"--storage {self._shown} needs a driver: {error.__cause__}. "
                     "For PostgreSQL, run `pip install 'psycopg[binary]'`."
                 ) from None
-            self._trials = self._find(folder, journal)
-            self._trials.create()
+
+    def stored(self, *, required: bool) -> tuple[str, list[FrozenTrial]] | None:
+        """Return the setup and trials of the study that was last written from this folder's path.
+
+        If one is `required`, the folder may instead bear the name that a study has in the database.
+        """
+        with self._explained():
+            known = get_all_study_names(self._storage)
+            own = [name for name in known if re.fullmatch(re.escape(self._name) + r"(-\d{1,4})?", name)]
+            studies = [Trials(self._storage, name) for name in own or [self._folder.name] * required]
+            last = max(studies, key=lambda study: study.attributes().get("opened_at", 0), default=None)
+            if last and (setup := last.attributes().get("setup")):
+                return setup, last.frozen()
+        if not required:
+            return None
+        alike = sorted(name for name in known if name.startswith(f"{self._folder.name}-") and name not in own)
+        hint = f" To restore one from another path, give its name: {', '.join(alike)}." if alike else ""
+        raise InputError(f"{self._shown} has no study to restore to {self._folder}.{hint}")
+
+    def mirror(self, journal: Sequence[FrozenTrial]) -> list[Config]:
+        """Become the study's writer, add what it lacks of `journal`, and return what is enqueued there."""
+        with self._explained():
+            self._trials = self._find(journal)
+            self._trials.set_attribute("writer", self._writer)
+            self._trials.set_attribute("opened_at", time.time())
             for ours, theirs in itertools.zip_longest(journal, self._trials.frozen()):
                 if theirs is None:
                     self._trials.add(ours)
                 elif not theirs.state.is_finished():
                     self._trials.finish(probe_of(ours))
+            return self._trials.enqueued()
 
-    def add(self, trial: FrozenTrial) -> None:
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Trials]:
+        """Yield the trials, unless another machine has restored the study and writes to it now."""
         with self._explained():
-            self._trials.add(trial)
-
-    def finish(self, probe: Probe) -> None:
-        with self._explained():
-            self._trials.finish(probe)
+            if self._trials.attributes()["writer"] != self._writer:
+                raise AutotuneError(
+                    f"Another search has taken over this study in {self._shown}. No probe is lost: "
+                    "run the same command to go on."
+                )
+            yield self._trials
 
     def close(self) -> None:
         self._storage.remove_session()
         self._storage.engine.dispose()
 
-    def _find(self, folder: Path, journal: Sequence[FrozenTrial]) -> Trials:
-        """This folder's study. One that an earlier folder of the same path left is kept as it is."""
-        name = f"{folder.resolve().name}-{hashlib.sha256(bytes(folder.resolve())).hexdigest()[:8]}"
+    def _find(self, journal: Sequence[FrozenTrial]) -> Trials:
+        """Return this folder's study. One that another folder of the same path left is kept as it is."""
         for attempt in itertools.count(1):
-            trials = Trials(self._storage, name if attempt == 1 else f"{name}-{attempt}")
+            trials = Trials(self._storage, self._name if attempt == 1 else f"{self._name}-{attempt}")
             stored = trials.frozen()
-            if len(stored) <= len(journal) and all(map(_same_launch, stored, journal)):
+            if len(stored) <= len(journal) and all(map(same_launch, stored, journal)):
                 break
         return trials
 
@@ -80,7 +113,7 @@ class Database:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (SQLAlchemyError, OptunaError, RuntimeError) as error:
+        except (SQLAlchemyError, OptunaError, RuntimeError, ValueError) as error:
             cause = error.__cause__ or error
             detail = mask(str(getattr(cause, "orig", None) or cause)).strip().partition("\n")[0]
             raise AutotuneError(
@@ -117,7 +150,7 @@ def _options(address: sqlalchemy.URL) -> dict[str, Any]:
     return options
 
 
-def _same_launch(one: FrozenTrial, other: FrozenTrial) -> bool:
+def same_launch(one: FrozenTrial, other: FrozenTrial) -> bool:
     first, second = probe_of(one), probe_of(other)
     if one.state.is_finished():
         return first == second

@@ -1,4 +1,4 @@
-"""Optuna's journal file, made to survive a kill and a full disk."""
+"""This module makes Optuna's journal file survive a kill and a full disk."""
 
 import json
 import os
@@ -32,14 +32,14 @@ class Reserve:
         self._held = True
 
     def spend(self) -> bool:
-        """False if there was nothing left to free."""
+        """Free the space, and return whether any was held."""
         held, self._held = self._held, False
         self._path.unlink(missing_ok=True)
         return held
 
 
 class JournalReader(JournalFileBackend):
-    """Shows each parameter in its first trial only. Decoding them all takes most of a large study's load."""
+    """This reader shows each parameter in its first trial only, since decoding them all is slow."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(str(path))

@@ -1,9 +1,9 @@
-"""The study folder: its setup, its probes and its lock."""
+"""This module reads and writes the study folder: its setup, its probes and its lock."""
 
 import contextlib
 import dataclasses
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from autotune import files
 from autotune.errors import AutotuneError, InputError
-from autotune.records.config import Dimension
+from autotune.records.config import Config, Dimension
 from autotune.records.probe import Probe
 from autotune.records.study import Setup, State
 from autotune.study.journal import Journal, JournalReader, Reserve
@@ -44,7 +44,7 @@ class Study:
 
     @staticmethod
     def open(folder: Path | str) -> "Study":
-        """Nothing is written, so it works beside a live search and on a read-only folder."""
+        """Return the study for reading. Nothing is written, so a live or read-only study opens too."""
         study = Study(Path(folder))
         # In this order, a search that ends meanwhile is not taken for an interrupted one.
         study._live = is_held(study._lock_path)
@@ -56,16 +56,32 @@ class Study:
 
     @staticmethod
     def acquire(folder: Path | str, storage: str | None = None) -> "LiveStudy":
-        """The study for writing, created if need be. Without `storage`, that of its setup is used."""
+        """Return the study for writing: the folder's, else the one `storage` has for it, else a new one.
+
+        Without `storage`, that of the folder's setup is used.
+        """
         return LiveStudy(Path(folder), storage)
+
+    @staticmethod
+    def restore(folder: Path | str, storage: str) -> None:
+        """Rebuild a study's folder from the database, or raise InputError. A study there is left alone."""
+        if Study(Path(folder))._read_setup() is None:
+            LiveStudy(Path(folder), storage, must_restore=True).close()
 
     @cached_property
     def probes(self) -> list[Probe]:
-        """By number. Read on first use, since a caller may want the setup alone."""
+        """Return the probes by number. They are read on first use, as a caller may want the setup alone."""
         if not self.journal_path.exists():
             return []
         _, probes = self._read_journal(JournalReader(self.journal_path))
         return probes if self._live else [_closed(probe) for probe in probes]
+
+    @property
+    def enqueued(self) -> list[Config]:
+        """Return the parameters of the trials that others have enqueued. They may not fit the space."""
+        if not self.journal_path.exists():
+            return []
+        return self._read_journal(JournalReader(self.journal_path))[0].enqueued()
 
     @property
     def state(self) -> State:
@@ -103,16 +119,17 @@ class Study:
 class LiveStudy(Study):
     """A study whose lock this process holds. Every change is on disk when its call returns."""
 
-    def __init__(self, folder: Path, storage: str | None) -> None:
+    def __init__(self, folder: Path, storage: str | None, *, must_restore: bool = False) -> None:
         super().__init__(folder)
         self._reserve = Reserve(folder / ".reserve")
         self._database: Database | None = None
+        self._enqueued_in_database: list[Config] = []
         self._cleanup = contextlib.ExitStack()
         try:
             self._take_lock()
             self._recover()
             if url := storage or (self.setup and self.setup.request.storage):
-                self._connect(url)
+                self._connect(url, must_restore)
         except BaseException:
             self.close()
             raise
@@ -123,12 +140,16 @@ class LiveStudy(Study):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def enqueued(self) -> list[Config]:
+        return self._trials.enqueued() + self._enqueued_in_database
+
     def close(self) -> None:
         self._cleanup.close()
         self._live = False
 
     def save(self, setup: Setup) -> None:
-        text = json.dumps({"format": FORMAT, **dataclasses.asdict(setup)}, indent=1) + "\n"
+        text = _text_of(setup)
         self._lock.check()
         try:
             files.write_text(self._setup_path, text)
@@ -137,6 +158,7 @@ class LiveStudy(Study):
                 raise
             files.write_text(self._setup_path, text)
         self.setup = setup
+        self._mirror_setup()
 
     def begin(self, probe: Probe, dimensions: Sequence[Dimension]) -> None:
         if probe.number != len(self.probes):
@@ -144,19 +166,17 @@ class LiveStudy(Study):
         trial = self._trials.draft(probe, dimensions)
         with self._writing():
             self._reserve.hold()  # no probe starts unless its result can be kept
+            if self.setup:
+                self._trials.name_metric(self.setup.request.objective)
             self._trials.add(trial)
         self.probes.append(probe)
-        with self._mirroring() as database:
-            if database:
-                database.add(trial)
+        self._mirror(lambda trials: trials.add(trial))
 
     def finish(self, probe: Probe) -> None:
         with self._writing():
             self._trials.finish(probe)
         self.probes[probe.number] = probe
-        with self._mirroring() as database:
-            if database:
-                database.finish(probe)
+        self._mirror(lambda trials: trials.finish(probe))
 
     def _take_lock(self) -> None:
         is_new = self._read_setup() is None
@@ -198,12 +218,29 @@ class LiveStudy(Study):
             if not trial.state.is_finished():
                 self.finish(_closed(probe))
 
-    def _connect(self, url: str) -> None:
-        from autotune.study.database import Database  # SQLAlchemy is slow to import
+    def _connect(self, url: str, must_restore: bool) -> None:
+        from autotune.study.database import Database, same_launch  # SQLAlchemy is slow to import
 
+        database = Database(url, self.folder)
+        self._cleanup.callback(database.close)
+        if self.setup is None and (stored := database.stored(required=must_restore)):
+            setup, trials = stored
+            # The setup is written last, so a restore that was cut short goes on here.
+            if len(self.probes) <= len(trials) and all(map(same_launch, trials, self._trials.frozen())):
+                with self._writing():
+                    for trial in trials[len(self.probes) :]:
+                        self._trials.add(trial)
+                files.write_text(self._setup_path, setup)
+                self._recover()
         whole, _ = self._read_journal(JournalFileBackend(str(self.journal_path)))
-        self._database = Database(url, self.folder, whole.frozen())
-        self._cleanup.callback(self._database.close)
+        self._enqueued_in_database = database.mirror(whole.frozen())
+        self._database = database
+        self._mirror_setup()
+
+    def _mirror_setup(self) -> None:
+        if setup := self.setup:
+            self._mirror(lambda trials: trials.set_attribute("setup", _text_of(setup)))
+            self._mirror(lambda trials: trials.name_metric(setup.request.objective))
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -216,14 +253,17 @@ class LiveStudy(Study):
                 "once that is put right, run the same command to continue."
             ) from None
 
-    @contextlib.contextmanager
-    def _mirroring(self) -> Iterator["Database | None"]:
-        """A lost database is reported once, so that the search can still store its last probes."""
-        try:
-            yield self._database
-        except AutotuneError:
-            self._database = None
-            raise
+    def _mirror(self, change: Callable[[Trials], None]) -> None:
+        """Make a change in the database too. Its loss is raised once, so that the last probes are stored."""
+        database, self._database = self._database, None
+        if database:
+            with database.writing() as trials:
+                change(trials)
+            self._database = database
+
+
+def _text_of(setup: Setup) -> str:
+    return json.dumps({"format": FORMAT, **dataclasses.asdict(setup)}, indent=1) + "\n"
 
 
 def _closed(probe: Probe) -> Probe:

@@ -1,27 +1,31 @@
-"""Probes as the trials of an Optuna study."""
+"""This module stores probes as the trials of an Optuna study."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.exceptions import ExperimentalWarning
 from optuna.storages import BaseStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 from pydantic import TypeAdapter
 
-from autotune.records.config import Dimension
+from autotune.records.config import Config, Dimension
 from autotune.records.probe import Probe
 
 UNSET = "(unset)"
+_MARKS = {"phase", "slot", "probe"}  # a trial with two of these attributes is ours, even if one is damaged
 _PROBE = TypeAdapter(Probe)
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
 class Trials:
-    """A trial's `probe` attribute is the record. Its params, value and state are for Optuna's own tools."""
+    """A trial's `probe` attribute is the record. The rest of the trial is for Optuna's own tools."""
 
     def __init__(self, storage: BaseStorage, name: str) -> None:
         self._storage = storage
@@ -42,7 +46,37 @@ class Trials:
         return self._study_id
 
     def frozen(self) -> list[FrozenTrial]:
-        return [] if self._study_id is None else self._storage.get_all_trials(self._study_id, deepcopy=False)
+        """Return the trials that are probes, by probe number. Those that others added are skipped."""
+        own: list[FrozenTrial] = []
+        for trial in self._all():
+            if len(_MARKS & trial.user_attrs.keys()) < 2 or "fixed_params" in trial.system_attrs:
+                continue
+            number = trial.user_attrs["probe"]["number"]
+            if number > len(own):
+                raise ValueError(f"probe {len(own)} is missing")
+            if number == len(own):  # a lower number is someone's copy of a probe
+                own.append(trial)
+        return own
+
+    def enqueued(self) -> list[Config]:
+        """Return the parameters that others gave to `optuna.Study.enqueue_trial`, as text."""
+        fixed = filter(None, (trial.system_attrs.get("fixed_params") for trial in self._all()))
+        return [{k: None if v in (None, UNSET) else str(v) for k, v in params.items()} for params in fixed]
+
+    def attributes(self) -> dict[str, Any]:
+        return {} if self._study_id is None else self._storage.get_study_user_attrs(self._study_id)
+
+    def set_attribute(self, key: str, value: object) -> None:
+        self._storage.set_study_user_attr(self.create(), key, value)
+
+    def name_metric(self, name: str) -> None:
+        """Tell Optuna's tools what a trial's value is."""
+        self.create()
+        study = optuna.load_study(study_name=self._name, storage=self._storage)
+        if study.metric_names != [name]:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ExperimentalWarning)
+                study.set_metric_names([name])
 
     def draft(self, probe: Probe, dimensions: Sequence[Dimension]) -> FrozenTrial:
         params: dict[str, str] = {}
@@ -72,11 +106,17 @@ class Trials:
         trial_id = self._trial_ids[probe.number]
         # The record goes first: a trial whose state is final can no longer be written to.
         self._storage.set_trial_user_attr(trial_id, "probe", dataclasses.asdict(probe))
+        self._storage.set_trial_user_attr(trial_id, "outcome", probe.outcome)
+        if probe.reason:
+            self._storage.set_trial_user_attr(trial_id, "reason", probe.reason)
         states: Mapping[str, TrialState] = {"ok": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
         if probe.cost is None or probe.outcome not in states:
             self._storage.set_trial_state_values(trial_id, TrialState.FAIL)
         else:
             self._storage.set_trial_state_values(trial_id, states[probe.outcome], [probe.cost])
+
+    def _all(self) -> list[FrozenTrial]:
+        return [] if self._study_id is None else self._storage.get_all_trials(self._study_id, deepcopy=False)
 
     def _remember(self, trial_id: int, trial: FrozenTrial) -> None:
         self._trial_ids.append(trial_id)

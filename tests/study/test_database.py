@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -139,6 +140,8 @@ def test_a_copy_and_a_fresh_start_leave_the_originals_trials_alone(postgres, tmp
         study.save(SETUP)
         record(study)
     folder.rename(copy)
+    with Study.acquire(folder) as study:  # without the database, which would restore the original
+        study.save(SETUP)
     for place in (copy, folder):
         with Study.acquire(place, postgres.url) as study:
             record(study, cost=2.0)
@@ -162,3 +165,113 @@ def test_sqlite_on_a_network_mount_is_warned_about(tmp_path, monkeypatch, caplog
     with Study.acquire(tmp_path / "study", f"sqlite:///{tmp_path}/trials.db") as study:
         record(study)
     assert ("network file system" in caplog.text) == warned
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/trials.db"
+    return request.getfixturevalue("postgres").url
+
+
+def lose(folder, url, cost=1.5):
+    """Run a study, delete its folder, and return what it held."""
+    with Study.acquire(folder, url) as study:
+        study.save(SETUP)
+        record(study, {"A": "1"}, cost=cost)
+        record(study, {"B": "y"}, outcome="oom", cost=None, reason="no room")
+        begin(study)
+        study.save(replace(SETUP, request=replace(SETUP.request, storage=mask(url)), dropped={"C": "dead"}))
+    lost = Study.open(folder)
+    held = lost.setup, lost.probes
+    shutil.rmtree(folder)
+    return held
+
+
+def test_a_study_whose_folder_is_gone_goes_on_from_the_database(url, tmp_path):
+    folder = tmp_path / "gone"
+    setup, probes = lose(folder, url)
+    with Study.acquire(folder, url) as study:
+        assert (study.setup, study.probes) == (setup, probes)
+        probes.append(record(study, cost=2.0))
+    shutil.rmtree(folder)
+    Study.restore(folder, url)
+    assert (Study.open(folder).setup, Study.open(folder).probes) == (setup, probes)
+    assert not any(PASSWORD.encode() in path.read_bytes() for path in folder.iterdir())
+
+
+def test_a_study_of_the_same_name_is_restored_only_when_it_is_named(url, tmp_path, request):
+    name = f"twin-{request.node.callspec.id}"
+    _, probes = lose(tmp_path / "one" / name, url)
+    other = tmp_path / "two" / name
+    with pytest.raises(InputError, match="has no study to restore") as caught:
+        Study.restore(other, url)
+    assert not other.exists() and PASSWORD not in str(caught.value)
+    with Study.acquire(other, url) as study:
+        assert (study.setup, study.probes) == (None, [])
+    named = tmp_path / str(caught.value).rpartition(" ")[2].rstrip(".")
+    Study.restore(named, url)
+    assert Study.open(named).probes == probes
+
+
+def test_of_two_studies_from_one_path_the_later_is_restored(url, tmp_path):
+    folder = tmp_path / "reused"
+    lose(folder, url)
+    with Study.acquire(folder) as study:
+        study.save(SETUP)
+    _, probes = lose(folder, url, cost=7.0)
+    Study.restore(folder, url)
+    assert Study.open(folder).probes == probes and probes[0].cost == 7.0
+
+
+def test_a_restore_that_was_cut_short_is_completed(url, tmp_path):
+    folder = tmp_path / "cut"
+    held = lose(folder, url)
+    Study.restore(folder, url)
+    (folder / "study.json").unlink()
+    journal = folder / "journal.log"
+    journal.write_text("".join(journal.read_text().splitlines(keepends=True)[:2]))
+    Study.restore(folder, url)
+    assert (Study.open(folder).setup, Study.open(folder).probes) == held
+
+
+def test_a_search_stops_writing_to_a_study_that_was_restored_elsewhere(url, tmp_path):
+    folder = tmp_path / "shared"
+    with Study.acquire(folder, url) as first:
+        first.save(SETUP)
+        record(first)
+        folder.rename(tmp_path / "on-another-machine")
+        Study.restore(folder, url)
+        with pytest.raises(AutotuneError, match="taken over this study"):
+            first.save(replace(SETUP, state="failed"))
+    shutil.rmtree(folder)
+    Study.restore(folder, url)
+    assert Study.open(folder).setup == SETUP
+
+
+def test_a_trial_enqueued_in_the_database_is_offered_and_does_not_split_the_study(tmp_path):
+    folder, url = tmp_path / "study", f"sqlite:///{tmp_path}/trials.db"
+    lose(folder, url)
+    optuna.load_study(study_name=None, storage=url).enqueue_trial({"A": "2"})
+    with Study.acquire(folder, url) as study:
+        assert (study.enqueued, record(study).number) == ([{"A": "2"}], 3)
+    theirs = optuna.load_study(study_name=None, storage=url)
+    assert [trial.user_attrs.get("outcome") for trial in theirs.trials] == [
+        "ok",
+        "oom",
+        "interrupted",
+        None,
+        "ok",
+    ]
+    assert theirs.metric_names == ["step-time"]
+
+
+def test_repeating_a_search_whose_folder_is_gone_keeps_its_probes(tmp_path, cli):
+    job = sleeper.search_arguments(tmp_path / "space.yaml")
+    options = ("--study", "study", "--storage", f"sqlite:///{tmp_path}/trials.db")
+    cli("search", *options, "--probes", 3, *job)
+    before = Study.open(tmp_path / "study").probes
+    shutil.rmtree(tmp_path / "study")
+    cli("search", *options, "--probes", 9, *job)
+    after = Study.open(tmp_path / "study").probes
+    assert after[: len(before)] == before and len(after) > len(before)

@@ -28,9 +28,13 @@ def folder(tmp_path):
     return tmp_path / "study"
 
 
-def trials(folder):
+def in_optuna(folder):
     storage = optuna.storages.JournalStorage(JournalFileBackend(str(folder / "journal.log")))
-    return optuna.load_study(study_name=None, storage=storage).trials
+    return optuna.load_study(study_name=None, storage=storage)
+
+
+def trials(folder):
+    return in_optuna(folder).trials
 
 
 def outcomes(study):
@@ -61,6 +65,41 @@ def test_optuna_sees_params_values_and_states_though_dimensions_change(folder):
     ]
 
 
+def test_optuna_sees_the_outcome_the_reason_and_the_metrics_name(tmp_path):
+    with Study.acquire(tmp_path) as study:
+        study.save(replace(SETUP, request=replace(SETUP.request, objective="memory")))
+        record(study, outcome="oom", cost=None, reason="GPU out of memory")
+    attributes = trials(tmp_path)[0].user_attrs
+    assert (attributes["outcome"], attributes["reason"]) == ("oom", "GPU out of memory")
+    assert in_optuna(tmp_path).metric_names == ["memory"]
+
+
+def test_enqueued_trials_are_offered_and_other_foreign_ones_are_skipped(folder):
+    theirs, before = in_optuna(folder), Study.open(folder).probes
+    theirs.optimize(lambda trial: trial.suggest_float("x", 0, 1), n_trials=1)
+    theirs.ask().set_user_attr("probe", "mine")
+    theirs.add_trial(theirs.trials[1])
+    theirs.enqueue_trial({"A": 2, "B": "(unset)"}, user_attrs=theirs.trials[1].user_attrs)
+    assert (Study.open(folder).probes, Study.open(folder).enqueued) == (before, [{"A": "2", "B": None}])
+    with Study.acquire(folder) as study:
+        running = begin(study)
+        theirs.enqueue_trial({"B": "y"})
+        later = record(study)
+        study.finish(replace(running, outcome="oom"))
+        assert study.enqueued == [{"A": "2", "B": None}, {"B": "y"}]
+    assert Study.open(folder).probes == [*before, replace(running, outcome="oom"), later]
+    states = [trial.state.name for trial in trials(folder)[2:]]
+    assert states == ["COMPLETE", "RUNNING", "COMPLETE", "WAITING", "FAIL", "WAITING", "COMPLETE"]
+
+
+@pytest.mark.parametrize("change", [('"probe"', '"prose"'), ('"number":0', '"number":1'), ('"ok"', '"ko"')])
+def test_a_damaged_probe_is_not_taken_for_a_foreign_trial(folder, change):
+    journal = folder / "journal.log"
+    journal.write_text(journal.read_text().replace(*change))
+    with pytest.raises(InputError, match=r"journal\.log is damaged"):
+        list(Study.open(folder).probes)
+
+
 def test_a_reader_sees_a_live_search_and_then_an_interrupted_one(folder):
     with Study.acquire(folder) as study:
         begin(study)
@@ -79,7 +118,7 @@ def test_a_journal_cut_at_any_place_keeps_its_whole_records(folder):
     whole = journal.read_bytes()
     first, second = Study.open(folder).probes
     ends = [index + 1 for index, byte in enumerate(whole) if byte == ord("\n")]
-    _, _, first_stored, _, _, second_stored, _ = ends
+    _, _, _, first_stored, _, _, _, second_stored, _, _ = ends
     for size in sorted({end - short for end in ends for short in (0, 1, 20)}):
         journal.write_bytes(whole[:size])
         expected = [probe for probe, end in ((first, first_stored), (second, second_stored)) if size >= end]
@@ -206,3 +245,5 @@ def test_optuna_dashboard_opens_the_study(folder, require, tmp_path):
         page = wait_for(lambda: sandbox.run([sys.executable, "-c", fetch, url], code=None).stdout, url)
     best = json.loads(page)["best_trials"][0]
     assert {param["name"]: param["param_external_value"] for param in best["params"]} == {"A": "1", "B": "x"}
+    attributes = {attribute["key"]: attribute["value"] for attribute in best["user_attrs"]}
+    assert (attributes["outcome"], json.loads(page)["objective_names"]) == ("ok", ["step-time"])
