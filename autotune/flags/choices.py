@@ -1,9 +1,9 @@
 """The values that a search tries for one flag, given what the baseline has."""
 
 from autotune.flags.arguments import PLACE
-from autotune.flags.conditions import number
 from autotune.flags.flag import Flag
 from autotune.records.stack import Stack
+from autotune.scalars import number
 
 _KEPT_SET = (
     "OMP_NUM_THREADS",  # torchrun and Ray put a value back

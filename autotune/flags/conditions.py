@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from autotune import versions
 from autotune.flags.yaml_text import error_at, plain
 from autotune.records.stack import FACTS, Stack
+from autotune.scalars import number
 
 World = Mapping[str, str | None]
 """Values by name. None is unset or absent; a missing name is not known."""
@@ -60,20 +62,6 @@ def world_of(stack: Stack) -> dict[str, str | None]:
     if stack.device and not stack.te:
         world["uses_te"] = "false"
     return world | stack.facts
-
-
-def number(text: str | None) -> float | None:
-    try:
-        value = float(text or "")
-    except ValueError:
-        return None
-    return value if math.isfinite(value) else None
-
-
-def release(version: str) -> tuple[int, ...]:
-    """The leading numbers, so that a container's `2.8.0a0+nv25.6` counts as 2.8.0."""
-    match = re.match(r"v?(\d{1,9}(?:\.\d{1,9})*)", version)
-    return tuple(map(int, match[1].split("."))) if match else ()
 
 
 class _Parser:
@@ -133,31 +121,31 @@ class _Parser:
 
     def _comparison(self, name: str, text: str) -> Check:
         match = _COMPARISON.fullmatch(text)
-        if not match or (name in VERSIONS and not release(match[2])):
+        if not match or (name in VERSIONS and not versions.release(match[2])):
             raise error_at(self._source, name, f'{text.strip()} is not a comparison such as ">= 2".')
         compare, operand = _ORDERINGS[match[1]], match[2]
         bound, factors = number(operand), [factor.strip() for factor in name.split("*")]
         if bound is None and name not in VERSIONS:
             self.names.append(operand)
 
-        def versions(world: World) -> bool | None:
-            have, want = release(world.get(name) or ""), release(operand)
-            return compare((*have, 0, 0)[: len(want)], want) if have else None
+        def by_version(world: World) -> bool | None:
+            order = versions.compare(world.get(name), operand)
+            return None if order is None else compare(order, 0)
 
-        def numbers(world: World) -> bool | None:
+        def by_number(world: World) -> bool | None:
             texts = (factor if factor.isdecimal() else world.get(factor) for factor in factors)
             left = [value for text in texts if (value := number(text)) is not None]
             right = number(world.get(operand)) if bound is None else bound
             return None if right is None or len(left) < len(factors) else compare(math.prod(left), right)
 
-        return versions if name in VERSIONS else numbers
+        return by_version if name in VERSIONS else by_number
 
 
 def _equal(name: str, have: str | None, want: str | None) -> bool:
     if have is None or want is None:
         return want is None and (have is None or isinstance(have, Implied))
-    if name in VERSIONS and (prefix := release(want)):
-        return (*release(have), 0, 0)[: len(prefix)] == prefix
+    if name in VERSIONS and versions.release(want):
+        return versions.compare(have, want) == 0
     return have.lower() == want.lower()
 
 

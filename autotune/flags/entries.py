@@ -8,13 +8,14 @@ from typing import Any
 from autotune.errors import InputError, suggest
 from autotune.flags import compound
 from autotune.flags.arguments import PLACE
-from autotune.flags.conditions import VERSIONS, Condition, number, parse_condition
+from autotune.flags.conditions import VERSIONS, Condition, parse_condition
 from autotune.flags.constraints import Constraint
 from autotune.flags.experts import Expert
 from autotune.flags.flag import LOSS_TOLERANCES, QUANTITIES, STATUSES, Flag, Kind, Need
-from autotune.flags.values import NO, TYPES, YES, Grammar
+from autotune.flags.values import TYPES, Grammar
 from autotune.flags.yaml_text import Text, error_at, plain
 from autotune.records.config import Config
+from autotune.scalars import boolean, number
 
 MAX_VALUES = 1000
 
@@ -59,9 +60,9 @@ class Entry:
         return value
 
     def boolean(self, option: str) -> bool:
-        if (value := self.text(option) or "false").lower() not in YES + NO:
-            raise self.error(option, f"{option} is true or false, not {value}.")
-        return value.lower() in YES
+        if (truth := boolean(self.text(option) or "false")) is None:
+            raise self.error(option, f"{option} is true or false, not {self.text(option)}.")
+        return truth
 
     def number(self, option: str) -> float | None:
         if (value := self.text(option)) is not None and number(value) is None:
@@ -215,9 +216,9 @@ def _values(name: str, arg: str, entry: Entry) -> tuple[str | None, ...]:
     values = tuple(dict.fromkeys(plain(items)))
     if not arg or PLACE in arg:
         return values
-    if any(value is not None and value.lower() not in YES + NO for value in values):
+    if any(value is not None and boolean(value) is None for value in values):
         raise entry.error("arg", f"arg has no {PLACE}, so {name} is a switch, and its values are on and off.")
-    return (next((value for value in values if value and value.lower() in YES), "true"),)
+    return (next((value for value in values if value and boolean(value)), "true"),)
 
 
 def _value_problem(flag: Flag, value: str) -> str | None:

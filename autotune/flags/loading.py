@@ -7,13 +7,13 @@ from typing import Any
 from autotune.errors import InputError, suggest
 from autotune.flags.catalogue import PARTS, canonical_name, catalogue, value_problem
 from autotune.flags.compound import ALLOCATOR
-from autotune.flags.conditions import number
 from autotune.flags.consistency import Origins, check_space
 from autotune.flags.entries import Entry, parse_constraint, parse_expert, parse_flag
 from autotune.flags.flag import Flag
 from autotune.flags.space import FORMAT, Space
 from autotune.flags.spelling import meant_by
 from autotune.flags.yaml_text import Text, error_at, load_yaml
+from autotune.scalars import number
 
 __all__ = ["catalogue", "load_space", "restore_space", "space_differences"]
 

@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from autotune.flags import arguments, compound
-from autotune.flags.conditions import number, parse_condition
+from autotune.flags.conditions import parse_condition
 from autotune.flags.constraints import Constraint
 from autotune.flags.experts import Expert
 from autotune.flags.flag import LOSS_TOLERANCES, Flag
 from autotune.records.config import Config, Domain, Settings
+from autotune.scalars import number
 
 FORMAT = 1
 

@@ -3,16 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from autotune.errors import InputError, suggest
-from autotune.flags.conditions import STACK_FIELDS, VERSIONS, number, release
+from autotune.flags.conditions import STACK_FIELDS, VERSIONS
 from autotune.flags.entries import Entry
-from autotune.flags.values import NO, YES
 from autotune.flags.yaml_text import error_at, load_yaml
 from autotune.records.stack import FACTS, FRAMEWORKS, Stack
+from autotune.scalars import boolean, number
+from autotune.versions import installed, release
 
 _GPUS = {
     "a100": ("8.0", 79.2),
@@ -44,7 +44,7 @@ _CHOICES = {
 
 
 def load_stack(name_or_file: str, torch: str | None = None) -> Stack:
-    """`cpu`, a count and a GPU such as `32xh100` (8 to a node), or a YAML file with a stack's fields.
+    """Return the stack of `cpu`, of a name such as `32xh100` (8 GPUs a node), or of a YAML file.
 
     A name describes hardware only, and takes the software that is installed. `torch` overrides either.
     """
@@ -58,16 +58,16 @@ def load_stack(name_or_file: str, torch: str | None = None) -> Stack:
 
 
 def software(torch: str | None = None) -> Stack:
-    """Only versions: those installed, or those that come with the given torch."""
+    """Return a stack of versions alone: those installed, or those that come with the given torch."""
     if torch:
         return Stack(torch=torch, nccl=_bundled_with(torch)[1])
-    torch = _installed("torch") or ".".join(map(str, max(_BUNDLED)))
-    nccl = _installed("nvidia-nccl-cu13") or _installed("nvidia-nccl-cu12") or _bundled_with(torch)[1]
-    return Stack(torch=torch, nccl=nccl, te=_installed("transformer_engine"))
+    torch = installed("torch") or ".".join(map(str, max(_BUNDLED)))
+    nccl = installed("nvidia-nccl-cu13", "nvidia-nccl-cu12") or _bundled_with(torch)[1]
+    return Stack(torch=torch, nccl=nccl, te=installed("transformer_engine"))
 
 
 def parse_facts(texts: Sequence[str]) -> dict[str, str]:
-    """From options such as `tp=4`."""
+    """Return the facts that options such as `tp=4` give."""
     facts = {}
     for text in texts:
         name, equals, value = (part.strip() for part in text.partition("="))
@@ -83,7 +83,7 @@ def parse_facts(texts: Sequence[str]) -> dict[str, str]:
 
 
 def fact_problem(name: str, value: str) -> str | None:
-    """Why `value` is impossible for a fact or a field of a stack."""
+    """Return why `value` is impossible for a fact or a field of a stack."""
     choices = ("true", "false") if _is_boolean(name) else _CHOICES.get(name)
     if choices and value.lower() not in choices:
         return f"{name} cannot be {value}.{suggest(value, choices)}"
@@ -97,22 +97,15 @@ def fact_problem(name: str, value: str) -> str | None:
     return None
 
 
-def _installed(distribution: str) -> str | None:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None
-
-
 def _bundled_with(torch: str | None) -> tuple[str | None, str | None]:
-    """The versions of CUDA and NCCL. A torch newer than the table has at least its last ones."""
-    known = [version for version in _BUNDLED if version <= release(torch or "")]
+    """Return the CUDA and NCCL that come with a torch. One newer than the table gets its last row."""
+    known = [version for version in _BUNDLED if version <= release(torch)]
     return _BUNDLED[max(known)] if known else (None, None)
 
 
 def _named(name: str, digits: str | None, model: str) -> Stack:
-    installed = software()
-    torch = (installed.torch or "").partition("+")[0]
+    here = software()
+    torch = (here.torch or "").partition("+")[0]
     if name.lower() == "cpu":
         return Stack(device="cpu", nodes=1, gpus_per_node=0, torch=torch)
     if model not in _GPUS:
@@ -128,7 +121,7 @@ def _named(name: str, digits: str | None, model: str) -> Stack:
         nodes=nodes,
         gpus_per_node=count // nodes,
         torch=torch,
-        te=installed.te,
+        te=here.te,
         facts=facts,
     )
 
@@ -144,7 +137,7 @@ def _read(source: str) -> Stack:
             if name == "facts" or (text := owner.text(name)) is None:
                 continue
             value = _normal(name, text)
-            if name in ("te", "nccl") and value.lower() in ("none", *NO):
+            if name in ("te", "nccl") and (value.lower() == "none" or boolean(value) is False):
                 continue
             if problem := fact_problem(name, value):
                 raise error_at(source, name, problem)
@@ -157,7 +150,7 @@ def _read(source: str) -> Stack:
 
 
 def _completed(stack: Stack) -> Stack:
-    """With what follows from the GPU's name and torch's version filled in."""
+    """Return the stack with what follows from the GPU's name and torch's version filled in."""
     if stack.device == "cpu" or not (stack.device or stack.gpu or stack.gpus_per_node or stack.capability):
         return stack
     model = next((model for model in _GPUS if model in (stack.gpu or "").lower()), "")
@@ -181,6 +174,6 @@ def _is_boolean(name: str) -> bool:
 
 
 def _normal(name: str, value: str) -> str:
-    if _is_boolean(name) and value.lower() in YES + NO:
-        return "true" if value.lower() in YES else "false"
+    if _is_boolean(name) and (truth := boolean(value)) is not None:
+        return str(truth).lower()
     return value.lower() if name in _CHOICES else value

@@ -5,10 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from autotune.errors import suggest
-from autotune.flags.conditions import number
-
-YES = ("1", "y", "yes", "t", "true", "on")
-NO = ("0", "n", "no", "f", "false", "off")
+from autotune.scalars import boolean, number
 
 _ALGORITHMS = ("Ring", "Tree", "CollnetChain", "CollnetDirect", "NVLS", "NVLSTree", "PAT")
 _PROTOCOLS = ("LL", "LL128", "Simple")
@@ -28,7 +25,7 @@ class Grammar:
     power_of_two: bool = False
 
     def problem(self, value: str) -> str | None:
-        """What is wrong with `value`, as a sentence."""
+        """Return a sentence on what is wrong with `value`, or None."""
         if "\0" in value:
             return "A value cannot hold a null character."
         if self.type == "nccl-integer" and not value:
@@ -48,18 +45,16 @@ class Grammar:
         return None
 
     def canonical(self, value: str) -> str:
-        """One spelling for all that the library reads alike."""
-        if self.type == "torch-boolean" and value.lower() in YES + NO:
-            return "1" if value.lower() in YES else "0"
-        if self.type == "boolean" and value.lower() in YES + NO:
-            return "true" if value.lower() in YES else "false"
+        """Return the one spelling of all the values that the library reads as it reads `value`."""
+        if self.type in ("boolean", "torch-boolean") and (truth := boolean(value)) is not None:
+            return str(truth).lower() if self.type == "boolean" else str(int(truth))
         if self.type in ("nccl-integer", "c-integer") and _C_INTEGER.fullmatch(value.rstrip()):
             return str(_strtoll(value))
         return value
 
 
 def looks_misread_by_nccl(value: str) -> bool:
-    """For a variable of unknown type: the spellings that people wrongly give to NCCL's integers."""
+    """Return whether `value` is a word or a size such as 4M, which NCCL misreads as an integer."""
     return value.lower() in ("true", "yes", "on", "false", "no", "off") or bool(_SIZE.fullmatch(value))
 
 
@@ -77,7 +72,7 @@ def _c_integer(value: str, reader: str = "glibc") -> str | None:
     if size := _SIZE.fullmatch(value):
         meant = str(int(size[1]) * 1024 ** ("KMG".index(size[2].upper()) + 1))
     else:
-        meant = "1" if value.lower() in YES else "0" if value.lower() in NO else "a plain decimal number"
+        meant = {True: "1", False: "0", None: "a plain decimal number"}[boolean(value)]
     return f"{reader} would silently read it as {read}. Write {meant}."
 
 
@@ -94,11 +89,11 @@ def _fraction(value: str) -> str | None:
 
 
 def _boolean(value: str) -> str | None:
-    return None if value.lower() in YES + NO else "It takes true or false."
+    return "It takes true or false." if boolean(value) is None else None
 
 
 def _torch_boolean(value: str) -> str | None:
-    if value.lower() in YES + NO and value.lower() not in ("on", "off"):
+    if boolean(value) is not None and value.lower() not in ("on", "off"):
         return None
     return "torch raises an error for it. Write 1 or 0."
 

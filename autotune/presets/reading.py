@@ -20,6 +20,7 @@ from autotune.records.config import Settings
 from autotune.records.preset import Evidence, Preset, Verdict
 from autotune.records.stack import Stack
 from autotune.records.study import Workload
+from autotune.scalars import boolean
 
 MAX_FLAGS = 500
 
@@ -28,7 +29,6 @@ _KEYS = (
     *("evidence", "workload", "stack", "flags", "descriptions"),
 )
 _PYTHON = ("gc_interval", "gc_threshold", "gc_freeze")
-_SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _WHOLE = re.compile(r"0*([1-9][0-9]{0,8})(?:\.0*)?")
 _ESCAPE_OR_PAIR = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 _SETS_A_NAME = re.compile(rf"^(?:export )?({NAME})=", re.MULTILINE)
@@ -199,9 +199,9 @@ class _Document:
                 if not whole:
                     raise self._error(name, f"{name} must be a whole number from 1 to 999999999.")
                 python[str(name)] = int(whole[1])
-            elif typed not in _SWITCH:
+            elif boolean(typed) is None:
                 raise self._error(name, "gc_freeze must be true or false.")
-            elif _SWITCH[typed]:
+            elif boolean(typed):
                 python["gc_freeze"] = True
         return python
 

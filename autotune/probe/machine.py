@@ -9,14 +9,17 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from importlib import metadata, util
+from importlib import util
 from pathlib import Path
 from typing import Any
 
 from autotune.errors import AutotuneError
 from autotune.records.stack import Stack
+from autotune.scalars import number
+from autotune.versions import installed, release
 
 _MALLOCS = ("libjemalloc.so.2", "libtcmalloc_minimal.so.4")
+_SOFTWARE = ("python", "torch", "cuda", "cudnn", "nccl", "te")
 _SMI_TIMEOUT_S = 60
 _NO_DEVICES, _NO_DRIVER = 6, 9  # exit codes of nvidia-smi
 _OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}
@@ -42,7 +45,7 @@ def visible_gpus(env: Mapping[str, str]) -> list[Gpu]:
     query = "--query-gpu=index,uuid,name,memory.total,memory.used,compute_cap"
     table = _nvidia_smi([query, "--format=csv,noheader,nounits"], env)
     rows = [row for row in csv.reader(table.splitlines(), skipinitialspace=True) if len(row) == 6]
-    gpus = [Gpu(row[0], row[1], row[2], _number(row[3]), _number(row[4]), row[5]) for row in rows]
+    gpus = [Gpu(row[0], row[1], row[2], number(row[3]), number(row[4]), row[5]) for row in rows]
     if wanted := next((name for name in names if name.startswith("MIG-")), None):
         # CUDA shows a process one slice, however many are named.
         return _slices(gpus, wanted, env)[:1] or [
@@ -81,7 +84,7 @@ def torch_mismatch(driver: str | None, torch_cuda: str | None) -> str | None:
     remedy = "Run ./install, which picks a build for this driver"
     if torch_cuda is None:
         return f"This torch is a CPU build, so it cannot use the GPUs of NVIDIA driver {driver}. {remedy}."
-    cuda, branch = int(torch_cuda.partition(".")[0]), int(driver.partition(".")[0])
+    cuda, branch = release(torch_cuda)[0], release(driver)[0]
     oldest = _OLDEST_DRIVER.get(min(cuda, max(_OLDEST_DRIVER)), 0)
     if branch >= oldest:
         return None
@@ -115,8 +118,8 @@ def this_machine(with_gpus: bool = True) -> Stack:
         "gpus_per_node": len(gpus),
         "cpus": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
         "python": platform.python_version(),
-        "torch": _version("torch"),
-        "te": _version("transformer_engine"),
+        "torch": installed("torch"),
+        "te": installed("transformer_engine"),
         "facts": {"preloads": ":".join(preloads)},
     }
     if not gpus:
@@ -126,29 +129,17 @@ def this_machine(with_gpus: bool = True) -> Stack:
         device="cuda",
         gpu=first.name,
         gpu_memory_gib=first.total_mib and round(first.total_mib / 1024, 1),
-        capability=first.capability if _number(first.capability) else None,
-        cuda=_version("nvidia-cuda-runtime", "nvidia-cuda-runtime-cu12") or os.environ.get("CUDA_VERSION"),
-        cudnn=_version("nvidia-cudnn-cu13", "nvidia-cudnn-cu12") or os.environ.get("CUDNN_VERSION"),
-        nccl=_version("nvidia-nccl-cu13", "nvidia-nccl-cu12") or os.environ.get("NCCL_VERSION"),
+        capability=first.capability if number(first.capability) else None,
+        cuda=installed("nvidia-cuda-runtime", "nvidia-cuda-runtime-cu12") or os.environ.get("CUDA_VERSION"),
+        cudnn=installed("nvidia-cudnn-cu13", "nvidia-cudnn-cu12") or os.environ.get("CUDNN_VERSION"),
+        nccl=installed("nvidia-nccl-cu13", "nvidia-nccl-cu12") or os.environ.get("NCCL_VERSION"),
         **host,
     )
 
 
 def stack_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    """What differs among the fields that both stacks know."""
-    names = [
-        "device",
-        "gpu",
-        "nodes",
-        "gpus_per_node",
-        "ranks",
-        "python",
-        "torch",
-        "cuda",
-        "cudnn",
-        "nccl",
-        "te",
-    ]
+    """Return a phrase for each difference among the fields that both stacks know."""
+    names = ["device", "gpu", "nodes", "gpus_per_node", "ranks", *_SOFTWARE]
     if old.get("device") == "cpu":
         names.append("cpus")
     return [
@@ -203,25 +194,13 @@ def _slices(gpus: list[Gpu], prefix: str, env: Mapping[str, str]) -> list[Gpu]:
 
 
 def _same(old: object, new: object) -> bool:
-    """torch calls its CUDA 12.8 where the package is 12.8.90, and only one of them names its build."""
+    """Return whether two values of a stack's field agree in all the parts that both give.
+
+    torch calls its CUDA 12.8 where the package is 12.8.90. Unlike in a condition, a pre-release or another
+    build is a difference here, since it may run at another speed.
+    """
     if old == new:
         return True
     parts = [str(value).partition("+")[0].split(".") for value in (old, new)]
     both_builds = "+" in str(old) and "+" in str(new)
     return not both_builds and all(a == b for a, b in zip(*parts, strict=False))
-
-
-def _version(*distributions: str) -> str | None:
-    for name in distributions:
-        try:
-            return metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
-    return None
-
-
-def _number(text: str) -> float | None:
-    try:
-        return float(text)
-    except ValueError:
-        return None

@@ -1,6 +1,5 @@
 """Fitting a model to the hardware: the layout on GPUs, and the scaled-down proxy on CPU."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
@@ -11,6 +10,7 @@ from autotune.records.stack import Stack
 from autotune.trainer.memory import GIB, peak_bytes, usable_bytes
 from autotune.trainer.recipe import Recipe, as_text
 from autotune.trainer.shapes import Shape
+from autotune.versions import is_older
 
 AUTO = "auto"
 _LORA_RANK = 16
@@ -110,7 +110,7 @@ def gpu_layout(shape: Shape, wishes: Wishes, stack: Stack) -> Layout:
     """The first layout that holds every layer; failing that, the one that holds the most."""
     if stack.te is None:
         _require_te(wishes, "it is not installed")
-    elif _older(stack.te, _OLDEST_TE):
+    elif is_older(stack.te, _OLDEST_TE):
         _require_te(wishes, f"{stack.te} is older than {_OLDEST_TE}")
     memory_gib = stack.gpu_memory_gib or _ASSUMED_GPU_GIB
     room = usable_bytes(memory_gib)
@@ -174,7 +174,7 @@ def _deepest(layouts: list[Layout], room: float) -> Layout | None:
 
 
 def _has_te(stack: Stack) -> bool:
-    return stack.te is not None and not _older(stack.te, _OLDEST_TE)
+    return stack.te is not None and not is_older(stack.te, _OLDEST_TE)
 
 
 def _with_te(chosen: dict[str, Any], stack: Stack) -> dict[str, Any]:
@@ -188,30 +188,24 @@ def _with_te(chosen: dict[str, Any], stack: Stack) -> dict[str, Any]:
     elif options["fp8"] != "none" and (obstacle := _fp8_obstacle(options["fp8"], stack)):
         raise InputError(obstacle)
     if options["fp8_attention"] == AUTO:
-        options["fp8_attention"] = options["fp8"] == "delayed" and not _older(stack.capability, "9.0")
+        options["fp8_attention"] = options["fp8"] == "delayed" and not is_older(stack.capability, "9.0")
     if options["tp_overlap"] == AUTO:
         options["tp_overlap"] = options["te"] and chosen["sequence_parallel"]
     return options
 
 
 def _fp8_obstacle(name: str, stack: Stack) -> str | None:
-    if _older(stack.capability, _FP8_CAPABILITY[name]):
+    if is_older(stack.capability, _FP8_CAPABILITY[name]):
         return (
             f"fp8={name} needs compute capability {_FP8_CAPABILITY[name]}; the GPUs have {stack.capability}."
         )
-    if name == "mxfp8" and stack.capability and not _older(stack.capability, "12.0"):
+    if name == "mxfp8" and stack.capability and not is_older(stack.capability, "12.0"):
         return f"Transformer Engine has no MXFP8 training for compute capability {stack.capability}."
-    if name == "blockwise" and _older(stack.cuda, "12.9"):
+    if name == "blockwise" and is_older(stack.cuda, "12.9"):
         return f"fp8=blockwise needs CUDA 12.9; this is {stack.cuda}."
-    if name in _FP8_TE_VERSION and _older(stack.te, _FP8_TE_VERSION[name]):
+    if name in _FP8_TE_VERSION and is_older(stack.te, _FP8_TE_VERSION[name]):
         return f"fp8={name} needs Transformer Engine {_FP8_TE_VERSION[name]}; this is {stack.te}."
     return None
-
-
-def _older(version: str | None, than: str) -> bool:
-    """By major and minor number, so that a container's 2.8.0+a1b2c3 counts as 2.8."""
-    have, want = ([int(part) for part in re.findall(r"\d+", f"{text}.0")[:2]] for text in (version, than))
-    return version is not None and have < want
 
 
 def _require_te(wishes: Wishes, obstacle: str) -> None:

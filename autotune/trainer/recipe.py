@@ -1,15 +1,11 @@
 """How the model is trained. Each field is a `--trainer` option and an argument of the trainer."""
 
-import math
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from autotune.errors import InputError, suggest
+from autotune.scalars import boolean, number
 from autotune.trainer.shapes import Shape
-
-_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
-    ("false", "no", "off", "0"), False
-)
 
 
 def _option(default: Any, text: str, *, choices: tuple[str, ...] = (), least: int = 0) -> Any:
@@ -103,19 +99,15 @@ def parse_field(name: str, text: str) -> Any:
         return parse_choice(name, text, choices)
     if option.type is int:
         return parse_count(name, text, option.metadata["least"])
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not 0 <= number <= 100:
+    if (amount := number(text)) is None or not 0 <= amount <= 100:
         raise InputError(f"{name} must be a number from 0 to 100, not {text!r}.")
-    return number
+    return amount
 
 
 def parse_boolean(name: str, text: str) -> bool:
-    if (word := text.strip().lower()) not in _BOOLEANS:
+    if (truth := boolean(text.strip())) is None:
         raise InputError(f"{name} must be true or false, not {text!r}.")
-    return _BOOLEANS[word]
+    return truth
 
 
 def parse_choice(name: str, text: str, choices: tuple[str, ...]) -> str:

@@ -1,12 +1,13 @@
 """torchtitan, which renames its options between releases."""
 
-import importlib.metadata
 import os
 import re
 from pathlib import Path
 
+from autotune.files import read_text
 from autotune.probe.commands import Call
 from autotune.probe.frameworks.base import ANY_FOLDER, NEVER, Edits, Framework, Why
+from autotune.versions import installed, release
 
 _WRAPPER = "autotune_hook.torchtitan_recipe"
 _LOSES_PYTHONPATH = r"\b(?:docker|podman|kubectl|ssh) |PYTHONPATH=(?!\S*\$\{?PYTHONPATH)"
@@ -78,15 +79,10 @@ def _wrap_recipe(edits: Edits) -> None:
 
 
 def _version(call: Call) -> tuple[int, ...] | None:
-    """(0,) stands for some release that reads a TOML file."""
-    found: tuple[int, ...] | None = None
-    try:
-        checkout = Path("assets/version.txt")
-        is_here = os.path.isdir("torchtitan") and checkout.is_file()
-        text = checkout.read_text(errors="replace") if is_here else importlib.metadata.version("torchtitan")
-        found = tuple(map(int, re.findall(r"\d+", text)[:3])) or None
-    except (OSError, importlib.metadata.PackageNotFoundError):
-        pass
+    """Return the release that a call is written for. (0,) stands for any that reads a TOML file."""
+    checkout = Path("assets/version.txt")
+    is_here = os.path.isdir("torchtitan") and os.path.isfile(checkout) and os.access(checkout, os.R_OK)
+    found = release(read_text(checkout) if is_here else installed("torchtitan"))[:3] or None
     if call.may_have("--output-dir") or call.may_have("--resume-step"):
         return (0, 4)
     if call.has("--config", "MODULE", "CONFIG"):
