@@ -1,16 +1,23 @@
 """Reading the text files that users type, and replacing ours atomically."""
 
-import codecs
 import os
+import re
 from pathlib import Path
+
+import webencodings
 
 from autotune.errors import AutotuneError, InputError
 
 MAX_BYTES = 1_000_000
+STRAY_BYTE = "\N{REPLACEMENT CHARACTER}"
+"""`read_text` puts this for a byte that it cannot decode. Readers refuse it in a value only."""
+STRAY_BYTE_ADVICE = "has a byte that is not UTF-8. Save the file as UTF-8."
+
+_QUOTED_OR_SPACE = re.compile(r"""(?<![\w\\])('[^']*'|"(?:\\.|[^"\\])*")|(?<!\S)#[^\n]*|\xa0""", re.DOTALL)
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
-    """A user's file with Unix line ends, whatever byte-order mark and encoding their editor chose."""
+    """Return a user's file with Unix line ends. It is UTF-8 unless a byte-order mark says otherwise."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -18,16 +25,17 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > limit:
         raise InputError(f"{path} is larger than the limit of {limit / 1e6:g} MB.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
+    text: str = webencodings.decode(data, "utf-8", errors="replace")[0]
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def plain_spaces(text: str) -> str:
+    """Return text pasted from a web page with ordinary spaces for its non-breaking ones, except in quotes."""
+    if "\xa0" not in text:
+        return text
+    return _QUOTED_OR_SPACE.sub(lambda match: match[1] or match[0].replace("\xa0", " "), text)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -13,9 +13,10 @@ from typing import NoReturn
 from autotune.errors import AutotuneError, InputError
 from autotune.files import write_text
 from autotune.probe.machine import stack_differences, this_machine
-from autotune.probe.staging import standalone_sitecustomize, with_args
+from autotune.probe.staging import standalone_sitecustomize
 from autotune.records.config import Settings
 from autotune.records.preset import Preset
+from autotune.shell.placeholders import doubt_about_args, with_args
 
 _CONTAINERS = ("docker", "podman", "nerdctl", "enroot")
 
@@ -45,12 +46,15 @@ def launch(settings: Settings, command: Sequence[str]) -> NoReturn:
 
 
 def launch_warnings(preset: Preset, command: Sequence[str]) -> list[str]:
+    """Return the reasons why the preset may not reach this command, or not gain on this machine."""
     warnings = []
     if preset.stack and (differences := stack_differences(preset.stack, _stack_here(preset))):
         warnings.append(
             f"The preset was measured on another stack: {'; '.join(differences)}. "
             "`autotune verify` tells whether it still gains."
         )
+    if preset.settings.args and (doubt := doubt_about_args(command)):
+        warnings.append(f"The job may not get the preset's `args`. {doubt}")
     if command and Path(command[0]).name in _CONTAINERS:
         warnings.append("The settings do not enter a container. Use `autotune export --format docker`.")
     elif any(word.startswith(("--container-image", "--container-name")) for word in command):
@@ -66,7 +70,7 @@ def cache_name(source: str) -> str:
 
 
 def _stack_here(preset: Preset) -> dict[str, object]:
-    """One machine cannot tell how many nodes the job will use, nor how many of its GPUs."""
+    """Return this machine's stack, less the counts of nodes and GPUs where only the job knows them."""
     here = asdict(this_machine())
     here["nodes"] = os.environ.get("SLURM_JOB_NUM_NODES")
     if here["gpus_per_node"] >= preset.stack.get("gpus_per_node", 0):
@@ -75,7 +79,7 @@ def _stack_here(preset: Preset) -> dict[str, object]:
 
 
 def _gc_folder(python: Mapping[str, int]) -> Path:
-    """Under the home folder where possible: it outlives this process, and other nodes usually share it."""
+    """Write the gc start-up file and return its folder: in the cache, which other nodes usually share."""
     source = standalone_sitecustomize(python)
     try:
         folder = Path(

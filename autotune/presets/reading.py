@@ -13,14 +13,14 @@ from autotune.errors import InputError, suggest
 from autotune.files import read_text
 from autotune.flags.yaml_text import Table, Text, error_at, parse_yaml, plain
 from autotune.masking import mask
-from autotune.presets.assignments import ARGS_VARIABLE, Assignment, read_assignments
-from autotune.presets.shell_words import NAME
 from autotune.presets.writing import FORMAT
 from autotune.records.config import Settings
 from autotune.records.preset import Evidence, Preset, Verdict
 from autotune.records.stack import Stack
 from autotune.records.study import Workload
 from autotune.scalars import boolean
+from autotune.shell.assignments import ARGS_VARIABLE, Assignment, read_assignments
+from autotune.shell.scanner import NAME
 
 MAX_FLAGS = 500
 

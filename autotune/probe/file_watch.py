@@ -19,6 +19,7 @@ from string import Template
 from autotune.hook import overlay
 from autotune.hook.protection import Protection
 from autotune.records.events import FileChanges
+from autotune.shell.scanner import SCRIPT_SUFFIXES
 
 _MOST_SECONDS = 5.0
 _MOST_ENTRIES = 5000
@@ -134,7 +135,7 @@ def _paths_in(command: Sequence[str], env: Mapping[str, str], cwd: str) -> Itera
     """Yield the existing paths in a command, and in the shell scripts that it names."""
     texts = list(command)
     for word in command:
-        if word.endswith((".sh", ".bash", ".sbatch", ".slurm")) and os.path.isfile(Path(cwd, word)):
+        if word.endswith(SCRIPT_SUFFIXES) and os.path.isfile(Path(cwd, word)):
             with contextlib.suppress(OSError), Path(cwd, word).open(errors="surrogateescape") as script:
                 texts.append(script.read(100_000))
     for text in (Template(text).safe_substitute(env) for text in texts):

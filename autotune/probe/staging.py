@@ -1,7 +1,6 @@
 """Turns a probe's specification into a folder, a command line and an environment."""
 
 import os
-import re
 import shlex
 import shutil
 import sys
@@ -14,11 +13,9 @@ from autotune import hook
 from autotune.hook.protection import library_caches
 from autotune.probe.srun import into_container
 from autotune.records.launch import ProbeSpec
+from autotune.shell.placeholders import with_args
 
 _HOOK_SOURCE = Path(hook.__file__).parent
-_SHELL_SCRIPT_FOLLOWS = re.compile(r"-[a-z]*c")
-_ONE_SHELL_COMMAND = re.compile(r"(?:[^\0]*/)?(?:ba|da|z)?sh\0-[a-z]*c\0(?:[^\n;|&#()]|&&|>&)*")
-_PLACEHOLDER = re.compile(r"\{(probe_dir|args|shim|python)\}")
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,7 @@ class ProbePaths:
 
     @property
     def hook(self) -> Path:
-        """Lives only while the probe runs."""
+        """The hook's folder, which exists only while the probe runs."""
         return (self.elsewhere or self.folder) / "hook"
 
     @property
@@ -47,7 +44,7 @@ class ProbePaths:
 
     @property
     def overlay(self) -> Path:
-        """Takes the job's changes to the user's files."""
+        """The folder that takes the job's changes to the user's files."""
         return self.hook / "overlay"
 
     @property
@@ -98,54 +95,14 @@ def stage(
     env = _without({**inherited, **changed}, spec.settings.unset)
     env["PYTHONPATH"] = ":".join(filter(None, (str(paths.hook), env.get("PYTHONPATH"))))
 
-    command = into_container(spec.command, paths.folder, env)
-    fillings = {
-        "args": spec.settings.args,
-        "probe_dir": [str(paths.work)],
-        "shim": ["sh", str(paths.shim)],
-        "python": [sys.executable],
-    }
-    return _fill(_with_place_for_args(command), fillings), env
-
-
-def with_args(command: Sequence[str], args: Sequence[str]) -> list[str]:
-    """`command` with `args` in place of `{args}`, or else at its end."""
-    return _fill(_with_place_for_args(command), {"args": args})
+    fillings = {"probe_dir": [str(paths.work)], "shim": ["sh", str(paths.shim)], "python": [sys.executable]}
+    return with_args(into_container(spec.command, paths.folder, env), spec.settings.args, fillings), env
 
 
 def standalone_sitecustomize(python: Mapping[str, int]) -> str:
-    """A sitecustomize.py that applies gc settings where autotune is not installed."""
+    """Return a sitecustomize.py that applies gc settings where autotune is not installed."""
     source = (_HOOK_SOURCE / "runtime.py").read_text(encoding="utf-8")
     return f"{source}\n\ntry:\n    chain()\nfinally:\n    apply({dict(python)!a})\n"
-
-
-def _with_place_for_args(command: Sequence[str]) -> Sequence[str]:
-    if any("{args}" in word for word in command):
-        return command
-    if _ONE_SHELL_COMMAND.fullmatch("\0".join(command[-3:])):  # words after the script would not reach it
-        return [*command[:-1], f"{command[-1]} {{args}}"]
-    return [*command, "{args}"]
-
-
-def _fill(command: Sequence[str], fillings: Mapping[str, Sequence[str]]) -> list[str]:
-    """One pass, so that a placeholder in a flag's value stays text."""
-    filled: list[str] = []
-    for before, word in zip(("", *command), command, strict=False):
-        if (whole := _PLACEHOLDER.fullmatch(word)) and whole[1] in fillings:
-            filled += fillings[whole[1]]
-        else:
-            filled.append(_fill_word(word, fillings, script=bool(_SHELL_SCRIPT_FOLLOWS.fullmatch(before))))
-    return filled
-
-
-def _fill_word(word: str, fillings: Mapping[str, Sequence[str]], *, script: bool) -> str:
-    def text(match: re.Match[str]) -> str:
-        if match[1] not in fillings:
-            return match[0]
-        words = fillings[match[1]]
-        return shlex.join(words) if script or match[1] in ("args", "shim") else words[0]
-
-    return _PLACEHOLDER.sub(text, word)
 
 
 def _without(env: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
@@ -153,7 +110,7 @@ def _without(env: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
 
 
 def _shim(env: Mapping[str, str], unset: Sequence[str], hook_folder: Path) -> str:
-    """Sets the flags again behind a launcher or container that has replaced the environment."""
+    """Return a script that sets the flags again where a launcher has replaced the environment."""
     lines = [f"unset {shlex.quote(name)}" for name in unset]
     lines += [f"export {shlex.quote(f'{name}={value}')}" for name, value in env.items()]
     lines.append(f'export PYTHONPATH={shlex.quote(str(hook_folder))}"${{PYTHONPATH:+:$PYTHONPATH}}"')

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from autotune.errors import InputError
-from autotune.probe.commands import Call
+from autotune.shell.commands import Call
 
 _INSIDE = "Run autotune inside the job instead, and give it the command that trains"
 _SLURM = (
@@ -35,7 +35,7 @@ _DOCKER_SWITCHES = re.compile(r"-[ditPq]+|--(?:rm|init|privileged|interactive|tt
 
 
 def refuse_submitters(calls: Sequence[Call]) -> None:
-    """In a script, whatever such a command starts may only be a helper of a trainer that comes after it."""
+    """Raise InputError if a call only submits the job. One before the last trainer may start a helper."""
     for call in reversed(calls):
         program, *arguments = _without_wrappers(call.words)
         if instead := _instead(os.path.basename(program), arguments):
@@ -43,9 +43,7 @@ def refuse_submitters(calls: Sequence[Call]) -> None:
                 f"`{os.path.basename(program)}` only submits or starts the job, so autotune could neither "
                 f"time nor stop it. {instead}."
             )
-        if any(
-            re.fullmatch(r"python[\d.]*|torchrun|srun|mpirun|wait|.*\.(?:py|sh)", name) for name in call.names
-        ):
+        if call.may_train or {"srun", "mpirun", "wait"} & set(call.names):
             if call.detached and call is calls[-1]:
                 raise InputError(
                     "The command ends in `&`, so it returns before the job trains. Leave it out."
@@ -69,7 +67,7 @@ def _without_wrappers(words: list[str]) -> list[str]:
 
 
 def _detaches(arguments: list[str]) -> bool:
-    """Looks only at the options before the image, since a -d after it is the trainer's."""
+    """Return whether docker is given -d before the image. One after the image is the trainer's."""
     words = iter(arguments)
     if not any(word in ("run", "exec", "up") for word in words):
         return False

@@ -134,3 +134,10 @@ for torch.cuda.is_initialized in (lambda: False, lambda: True):
     assert (
         "CUDA" not in before_cuda and "CUDA_SCALE_LAUNCH_QUEUES (CUDA is already initialised)" in after_cuda
     )
+
+
+def test_arguments_reach_a_job_in_a_shell_or_get_a_warning(cli, write):
+    preset = write(Settings(args=("--x",)))
+    done = cli("run", preset, "--", "bash", "-e", "-c", "echo got")
+    assert (done.stdout, done.stderr) == ("got --x\n", "")
+    assert "Write {args}" in cli("run", preset, "--", "bash", "-e", "-c", "echo a; echo b").stderr

@@ -13,10 +13,11 @@ from autotune.flags.loading import catalogue
 from autotune.flags.narrowing import narrow
 from autotune.probe.frameworks import KNOWN, logging_hint, prepare
 from autotune.probe.srun import into_container
-from autotune.probe.staging import ProbePaths, stage, with_args
+from autotune.probe.staging import ProbePaths, stage
 from autotune.records.config import Settings
 from autotune.records.launch import ProbeSpec
 from autotune.records.stack import FACTS, FRAMEWORKS, Stack
+from autotune.shell.placeholders import with_args
 
 MEGATRON = "torchrun --nproc-per-node 8 pretrain_gpt.py --micro-batch-size 1"
 NEVER = "1000000000"

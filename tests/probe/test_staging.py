@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from autotune.masking import mask, mask_command
 from autotune.probe.srun import into_container
-from autotune.probe.staging import ProbePaths, stage, with_args
+from autotune.probe.staging import ProbePaths, stage
 from autotune.records.config import Settings
 from autotune.records.launch import ProbeSpec
+from autotune.shell.placeholders import with_args
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12) | st.sampled_from(
     ["$(touch x)", "'", '"', "a b", "{shim}", "\\", "\n"]

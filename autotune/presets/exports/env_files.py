@@ -2,9 +2,9 @@
 
 import re
 
-from autotune.presets.assignments import VERBATIM
 from autotune.presets.exports.draft import Draft
 from autotune.presets.writing import quoted
+from autotune.shell.assignments import VERBATIM
 
 _NCCL_BYTES = 1023
 

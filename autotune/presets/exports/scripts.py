@@ -3,12 +3,12 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
-from autotune.presets.assignments import ARGS_VARIABLE
 from autotune.presets.comments import about, about_args, comment
 from autotune.presets.exports.draft import Draft
 from autotune.presets.exports.recipes import render
 from autotune.presets.launching import cache_name
 from autotune.probe.staging import standalone_sitecustomize
+from autotune.shell.assignments import ARGS_VARIABLE
 
 _SOURCE_IT = "Source this file after your own exports, just before the launch."
 _TORCHTITAN_OVERWRITES = {

@@ -15,10 +15,10 @@ from autotune.flags.conditions import World, world_of
 from autotune.flags.conflicts import conflicts
 from autotune.flags.flag import Flag
 from autotune.flags.spelling import meant_by
-from autotune.presets.assignments import Assignment
 from autotune.presets.lint.sources import assignments_in
 from autotune.records.config import Settings
 from autotune.records.stack import Stack
+from autotune.shell.assignments import Assignment
 
 Severity = Literal["error", "warning", "note"]
 Remark = tuple[Severity, str]

@@ -10,7 +10,7 @@ from typing import Any
 
 from autotune.errors import InputError
 from autotune.flags.yaml_text import Text, parse_documents
-from autotune.presets.assignments import Assignment, read_assignments
+from autotune.shell.assignments import Assignment, read_assignments
 
 _NAME = re.compile(r"[A-Z_][A-Za-z0-9_]*")
 _TEMPLATE = re.compile(r"\$[{(\w]|\{\{")

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 from autotune.errors import InputError, suggest
-from autotune.probe.commands import Call, calls_in
 from autotune.probe.frameworks.base import Edits, Framework
 from autotune.probe.frameworks.deepspeed import DeepSpeed
 from autotune.probe.frameworks.hf_trainer import HfTrainer
@@ -17,6 +16,9 @@ from autotune.probe.frameworks.nemo import Nemo
 from autotune.probe.frameworks.torchtitan import Torchtitan
 from autotune.probe.submitters import refuse_submitters
 from autotune.records.study import Workload
+from autotune.shell.commands import Call, calls_in
+from autotune.shell.placeholders import doubt_about_args
+from autotune.shell.scanner import script_indices
 
 TRACKERS_OFF = {
     "WANDB_MODE": "disabled",
@@ -36,7 +38,6 @@ TRACKERS_OFF = {
 _ALL = (MegatronBridge, Nemo, Megatron, Torchtitan, Litgpt, HfTrainer, Lightning, NcclTests, DeepSpeed)
 KNOWN = {kind.name: kind() for kind in _ALL}
 _CERTAIN = 3
-_TRAINS = re.compile(r"python[\d.]*|torchrun|deepspeed|accelerate|.*\.(?:py|sh|bash|sbatch|slurm)")
 
 
 def prepare(command: Sequence[str], framework: str | None) -> Workload:
@@ -51,9 +52,10 @@ def prepare(command: Sequence[str], framework: str | None) -> Workload:
     matches = [(_evidence(KNOWN[name], call), name, call) for name in names for call in reversed(calls)]
     evidence, name, call = max(matches, key=lambda match: match[0], default=(0, "", None))
     if call is None or not (evidence or given):
-        return Workload(tuple(command), notes=_notes_on_unknown(calls))
+        doubt = doubt_about_args(command) if script_indices(command) else None
+        return Workload(tuple(command), notes=(*_notes_on_unknown(calls), *filter(None, [doubt])))
     if not evidence:
-        call = next((call for call in reversed(calls) if any(map(_TRAINS.fullmatch, call.names))), call)
+        call = next((call for call in reversed(calls) if call.may_train), call)
 
     known = KNOWN[name]
     # A name given by the user settles it, unless the script is seen to set up the framework by itself.

@@ -2,7 +2,7 @@
 
 from enum import Enum
 
-from autotune.probe.commands import Call
+from autotune.shell.commands import Call
 
 NEVER = "1000000000"
 ANY_FOLDER = "a fresh output folder ($AUTOTUNE_PROBE_DIR)"

@@ -1,7 +1,7 @@
 """The Hugging Face Trainer, and TRL's trainers that build on it."""
 
-from autotune.probe.commands import Call
 from autotune.probe.frameworks.base import ANY_FOLDER, Edits, Framework, Why
+from autotune.shell.commands import Call
 
 
 class HfTrainer(Framework):

@@ -1,7 +1,7 @@
 """litgpt's `pretrain` and `finetune` commands."""
 
-from autotune.probe.commands import Call
 from autotune.probe.frameworks.base import ANY_FOLDER, NEVER, Edits, Framework, Why
+from autotune.shell.commands import Call
 
 
 class Litgpt(Framework):

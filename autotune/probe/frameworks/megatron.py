@@ -1,7 +1,7 @@
 """Megatron-LM, and any script that calls its `pretrain`."""
 
-from autotune.probe.commands import Call
 from autotune.probe.frameworks.base import NEVER, Edits, Framework, Why
+from autotune.shell.commands import Call
 
 SIZES = {
     "tp": "tensor_model_parallel_size",

@@ -1,8 +1,8 @@
 """Megatron-Bridge, whose recipes take Hydra's `a.b=value` overrides."""
 
-from autotune.probe.commands import Call
 from autotune.probe.frameworks.base import Edits, Framework, Why
 from autotune.probe.frameworks.megatron import FP8_RECIPES, SIZES
+from autotune.shell.commands import Call
 
 
 class MegatronBridge(Framework):

@@ -1,8 +1,8 @@
 """NeMo 2, as started by `nemo llm`."""
 
-from autotune.probe.commands import Call
 from autotune.probe.frameworks.base import ANY_FOLDER, Edits, Framework, Why
 from autotune.probe.frameworks.megatron import SIZES
+from autotune.shell.commands import Call
 
 
 class Nemo(Framework):

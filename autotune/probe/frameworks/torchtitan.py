@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from autotune.files import read_text
-from autotune.probe.commands import Call
 from autotune.probe.frameworks.base import ANY_FOLDER, NEVER, Edits, Framework, Why
+from autotune.shell.commands import Call
 from autotune.versions import installed, release
 
 _WRAPPER = "autotune_hook.torchtitan_recipe"

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from autotune.presets.shell_words import NAME, Scanner, Word
+from autotune.errors import InputError
+from autotune.files import STRAY_BYTE, STRAY_BYTE_ADVICE
+from autotune.shell.scanner import NAME, SCRIPT_SUFFIXES, SHELLS, Scanner, Word, program_index, script_indices
 
 VERBATIM = "Values are taken literally."
 """A comment line that starts so marks an env file in which quotes belong to the value."""
@@ -16,20 +18,19 @@ _ASSIGNMENT = re.compile(rf"({NAME})(\+?)=(.*)", re.DOTALL)
 _ENV_LINE = re.compile(rf"\s*({NAME})\s*=(.*)")
 _EXPORT_ITEM = re.compile(r"""'([^']*)'(?=,|$)|"([^"]*)"(?=,|$)|([^,]+)""")
 _ALL_EXPORT = re.compile(r"^[ \t]*set (?:-[a-z]*a|-o allexport)", re.MULTILINE)
-_KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "time", "exec", "nohup", "$"}
 _DECLARERS = {"export", "declare", "typeset", "readonly", "local"}
-_SHELLS = {"bash", "sh", "zsh", "sbatch"}
 _CONTAINERS = {"docker", "podman", "nerdctl", "enroot", "singularity", "apptainer"}
 _OPTIONS = dict.fromkeys(_CONTAINERS, ("-e", "--env")) | dict.fromkeys(("mpirun", "mpiexec"), ("-x",))
 _LAUNCHER = re.compile(
     r"(?:.*/)?(?:python[\d.]*|torchrun|srun|sbatch|mpirun|mpiexec|accelerate|deepspeed|bash|sh|env|uv|docker"
     r"|export|.*\.(?:sh|py))|\./.*"
 )
-_SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".sbatch", ".slurm", ".sub")
 
 
 @dataclass(frozen=True)
 class Assignment:
+    """One place where a file sets or unsets a variable."""
+
     name: str
     value: str | None
     """None where the variable is unset."""
@@ -46,7 +47,7 @@ class Assignment:
 
 
 def read_assignments(text: str, file_name: str = "") -> list[Assignment]:
-    """In the order of the file. Its name helps to tell a script from an env file."""
+    """Return a file's assignments in order. Its name helps to tell a script from an env file."""
     if f"\n# {VERBATIM}" in f"\n{text}" or file_name.endswith("nccl.conf"):
         lines = (_ENV_LINE.fullmatch(line) for line in text.split("\n"))
         return [Assignment(line[1], line[2], number) for number, line in enumerate(lines, 1) if line]
@@ -63,10 +64,17 @@ def read_assignments(text: str, file_name: str = "") -> list[Assignment]:
     ]
 
 
+def refuse_stray_bytes(assignments: list[Assignment], source: object) -> None:
+    """Raise InputError for the first assignment that could not be decoded."""
+    for found in assignments:
+        if STRAY_BYTE in f"{found.name}{found.value}":
+            raise InputError(f"{source}, line {found.line}: {found.name} {STRAY_BYTE_ADVICE}")
+
+
 def _is_env_file(text: str, file_name: str) -> bool:
     lines = [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("#")]
     if (
-        file_name.endswith(_SCRIPT_SUFFIXES)
+        file_name.endswith(SCRIPT_SUFFIXES)
         or text.startswith("#!")
         or any(line.endswith("\\") for line in lines)
     ):
@@ -77,7 +85,7 @@ def _is_env_file(text: str, file_name: str) -> bool:
 
 
 def _env_file(text: str) -> Iterator[Assignment]:
-    """A line that makes sense to a shell is read as a shell would. In any other, the value is the rest."""
+    """Yield each line as a shell would read it, or else with the rest of the line as the value."""
     outer = Scanner("")
     for number, line in enumerate(text.split("\n"), 1):
         entry = _ENV_LINE.fullmatch(line)
@@ -92,11 +100,11 @@ def _suits_a_shell(line: str) -> bool:
     words = [word for command in commands for word in _close_gaps(command.words)]
     if stray := next((word for word in words if not _ASSIGNMENT.match(word.source)), None):
         return bool(_LAUNCHER.fullmatch(stray.text))
-    return all(word.closed for word in words) and not any(command.redirected for command in commands)
+    return all(word.closed for word in words) and not any(command.redirections for command in commands)
 
 
 def _close_gaps(words: list[Word]) -> list[Word]:
-    """`NAME = value`, as env files allow and people type it."""
+    """Return the words with `NAME = value` joined into one, since env files allow those blanks."""
     at = int(bool(words) and words[0].text == "export")
     if len(words) - at not in (2, 3) or not words[at + 1].source.startswith("="):
         return words
@@ -114,12 +122,12 @@ def _script(scanner: Scanner) -> Iterator[Assignment]:
             yield from _script(scanner.within(directive))
         if not command.document:
             yield from _command(_close_gaps(command.words), scanner)
-        elif any(word.text.rpartition("/")[2] in _SHELLS for word in command.words):
+        elif any(word.text.rpartition("/")[2] in (*SHELLS, "sbatch") for word in command.words):
             yield from _script(scanner.within(command.document))
 
 
 def _command(words: list[Word], scanner: Scanner) -> Iterator[Assignment]:
-    start = next((at for at, word in enumerate(words) if not _is_prefix(word)), len(words))
+    start = program_index(words)
     program, arguments = words[start].text if words[start:] else "", words[start + 1 :]
     own = [found for word in words[:start] for found in _assignment(word)]
     if program in _DECLARERS:
@@ -147,10 +155,10 @@ def _command(words: list[Word], scanner: Scanner) -> Iterator[Assignment]:
 
 
 def _passed_on(words: list[Word], scanner: Scanner) -> Iterator[Assignment]:
-    """What a command line gives to the programs that it starts."""
+    """Yield the variables that a command line gives to the programs that it starts."""
     options: set[str] = set()
-    shell = in_env = False
-    for before, word in pairwise([Word(0), *words]):
+    in_env, scripts = False, script_indices([word.text for word in words])
+    for index, (before, word) in enumerate(pairwise([Word(), *words])):
         program = word.text.rpartition("/")[2]
         option, _, rest = word.text.partition("=")
         if in_env and before.text in ("-u", "--unset"):
@@ -162,24 +170,19 @@ def _passed_on(words: list[Word], scanner: Scanner) -> Iterator[Assignment]:
         elif "--export" in (before.text, option):
             for item in _EXPORT_ITEM.finditer(rest if option == "--export" else word.text):
                 yield from _assignment(_item(word, item[1] or item[2] or item[3] or ""))
-        elif (shell and re.fullmatch(r"-[a-z]*c", before.text)) or before.text == "--wrap":
+        elif index in scripts or before.text == "--wrap":
             yield from _script(scanner.within(word))
         elif option == "--wrap":
             yield from _script(scanner.within(replace(word, text=rest)))
         else:
             options.update(_OPTIONS.get(program, ()))
-            shell |= program in _SHELLS
             in_env = program in ("env", "sudo") or (in_env and word.text.startswith("-"))
 
 
 def _item(word: Word, text: str) -> Word:
-    """One of the items of `word`, which need not share the expansions of the others."""
+    """Return one item of an `--export` list, which need not share the expansions of the others."""
     known = word.known or not re.search(r"[$`]", text)
     return replace(word, text=text, known=known, literal=word.literal or (known and text in word.source))
-
-
-def _is_prefix(word: Word) -> bool:
-    return word.source in _KEYWORDS or bool(_ASSIGNMENT.match(word.source))
 
 
 def _assignment(word: Word) -> list[Assignment]:

@@ -5,45 +5,39 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
-SHELL_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
+from autotune.scalars import boolean
+from autotune.shell.scanner import SCRIPT_SUFFIXES, Command, Scanner, Word, program_index, script_indices
 
 _SOURCE_BYTES = 500_000
-_SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
-_WORD = r"""(?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|"""
-_WORD += r"""\$\((?:[^()]|\([^()]*\))*\)|\$\{[^}]*\}|`[^`]*`|[^\s'"`\\;&|()<>])+"""
-_TOKEN = re.compile(
-    rf"(?P<skip>\\\n|[ \t]+|#[^\n]*|(?:\d*[<>]+&?|&>>?)[ \t]*{_WORD})"
-    rf"|(?P<end>&&|\|\||[;&|()\n])|(?P<word>{_WORD})",
-    re.DOTALL,
-)
+_TRAINERS = re.compile(r"python[\d.]*|torchrun|deepspeed|accelerate|.*\.py")
 _TRACKERS = {"wandb", "mlflow", "tensorboard", "comet_ml", "clearml", "neptune", "swanlab", "trackio"}
 _TRACKERS |= {"azure_ml", "codecarbon", "dagshub", "dvclive", "flyte"}
-_BOOLEANS = {"": "true", "true": "true", "1": "true", "false": "false", "0": "false"}
-_CONSTANT = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\$`])*"|\\.|[^'"\\$`])*""", re.DOTALL)
 _LOOKS_LIKE_OPTION = re.compile(r"--|-[A-Za-z]|\{args\}$")
-
-
-@dataclass(frozen=True)
-class Word:
-    text: str
-    source: str | None = None
-    """As written in a shell script, so that its quotes and variables stay as they are."""
 
 
 class Call:
     """One program with its arguments. Option names match with `-` or `_`, and with or without `=`."""
 
-    def __init__(self, words: Sequence[Word], rebuild: Callable[[list[Word]], list[Word]]) -> None:
+    def __init__(self, words: Sequence[Word], rebuild: Callable[[list[Word]], list[Word]] = list) -> None:
         self._words = list(words)
         self._rebuild = rebuild
         self.detached = False
-        """It ends in `&`."""
+        """Whether it ends in `&`."""
 
     @property
     def words(self) -> list[str]:
         return [word.text for word in self._words]
+
+    @property
+    def program(self) -> str:
+        """The word that names the program, or "" if the call only sets variables."""
+        return [*self.words, ""][program_index(self._words)]
+
+    @property
+    def may_train(self) -> bool:
+        """Whether it starts Python, a launcher or a script."""
+        return any(_TRAINERS.fullmatch(name) or name.endswith(SCRIPT_SUFFIXES) for name in self.names)
 
     @property
     def names(self) -> list[str]:
@@ -53,14 +47,14 @@ class Call:
     @property
     def hides_options(self) -> bool:
         """Whether a shell variable or a shell script may add options that cannot be seen."""
-        if self.script and self.script.endswith(SHELL_SUFFIXES):
+        if self.script and self.script.endswith(SCRIPT_SUFFIXES):
             return True
-        return any(re.match(r'[$`]|"\$(?:@|\{\w*\[?@)', word.source or "") for word in self._words)
+        return any(re.match(r'[$`]|"\$(?:@|\{\w*\[?@)', word.source) for word in self._words)
 
     @property
     def script(self) -> str | None:
         """The first Python script, else the last shell script: a wrapper comes before what it starts."""
-        found = [word for word in self.words if word.endswith((".py", *SHELL_SUFFIXES)) and "=" not in word]
+        found = [word for word in self.words if word.endswith((".py", *SCRIPT_SUFFIXES)) and "=" not in word]
         return next((script for script in found if script.endswith(".py")), found[-1] if found else None)
 
     @property
@@ -74,7 +68,7 @@ class Call:
     @property
     def wraps_script(self) -> bool:
         """Whether it hands a shell a script that cannot be edited."""
-        return _script_index(self._words) is not None
+        return bool(script_indices(self.words))
 
     def command(self) -> tuple[str, ...]:
         """The whole command that this call is part of, with the edits."""
@@ -104,8 +98,8 @@ class Call:
 
     def switches(self, options: Mapping[str, str]) -> dict[str, str]:
         """Returns "true" or "false" for each key whose option is given."""
-        given = {key: value for key, name in options.items() if (value := self.get(name)) is not None}
-        return {key: _BOOLEANS[value.lower()] for key, value in given.items() if value.lower() in _BOOLEANS}
+        given = {key: boolean(self.get(name) or "true") for key, name in options.items() if self.has(name)}
+        return {key: str(truth).lower() for key, truth in given.items() if truth is not None}
 
     def remove(self, name: str) -> bool:
         """Takes out an option and its value."""
@@ -122,12 +116,16 @@ class Call:
     def add(self, name: str, value: str | None = None) -> str:
         """Adds an option after the others, and returns it as one would type it."""
         texts = [name] if value is None else [name, value] if name.startswith("--") else [f"{name}={value}"]
-        end = len(self._words) - (self.words[-1] == "{args}")
-        self._words[end:end] = map(Word, texts)
+        self.append(texts)
         return " ".join(text if "{probe_dir}" in text else _quote(text) for text in texts)
 
+    def append(self, texts: Sequence[str]) -> None:
+        """Adds words at the end, but before a final `{args}`."""
+        end = len(self._words) - (self.words[-1:] == ["{args}"])
+        self._words[end:end] = map(Word, texts)
+
     def keep_place_for_args(self) -> None:
-        """Arguments appended to `bash -c SCRIPT` would go to the shell, and not to the program in it."""
+        """Marks this call, if it is one of a script's, as the one that takes the argument flags."""
         in_script = any(word.source for word in self._words)
         if in_script and not any("{args}" in word for word in self.command()):
             self._words.append(Word("{args}"))
@@ -144,78 +142,47 @@ class Call:
         return places
 
     def _is_value(self, index: int, *, first: bool) -> bool:
-        """Of the options that are edited, only one takes a list: `--report_to wandb mlflow`."""
+        """Returns whether a word is an option's value. Only `--report_to wandb mlflow` takes several."""
         text = self._words[index].text
         return not _LOOKS_LIKE_OPTION.match(text) if first else text in _TRACKERS
 
 
 def calls_in(command: Sequence[str]) -> list[Call]:
-    """The command itself or, if it hands a script to a shell, each simple command of that script."""
-    return list(_calls([Word(word) for word in command], lambda words: words))
+    """Return the command itself or, if it hands a script to a shell, each simple command of that script."""
+    return list(_calls([Word(word) for word in command], list))
 
 
 def _calls(words: list[Word], rebuild: Callable[[list[Word]], list[Word]]) -> Iterator[Call]:
-    index = _script_index(words)
+    index = min(script_indices([word.text for word in words]), default=0)
     # Quoting an inner script anew would stop the outer shell from expanding variables in it.
-    source = words[index].source if index else None
-    if not index or (source and not _CONSTANT.fullmatch(source)):
+    if not index or not words[index].literal:
         yield Call(words, rebuild)
         return
     script = words[index].text
-    for tokens, ending in _simple_commands(script):
+    for command in Scanner(script, as_typed=True).commands():
 
-        def rebuild_script(edited: list[Word], tokens: list[re.Match[str]] = tokens) -> list[Word]:
-            return rebuild([*words[:index], Word(_replaced(script, tokens, edited)), *words[index + 1 :]])
+        def rebuild_script(edited: list[Word], command: Command = command) -> list[Word]:
+            return rebuild([*words[:index], Word(_replaced(script, command, edited)), *words[index + 1 :]])
 
-        for call in _calls([Word(_unquote(token[0]), token[0]) for token in tokens], rebuild_script):
-            call.detached |= ending == "&"
+        for call in _calls(command.words, rebuild_script) if command.words and not command.document else ():
+            call.detached |= command.detached
             yield call
 
 
-def _script_index(words: list[Word]) -> int | None:
-    shell = False
-    for index, word in enumerate(words[:-1]):
-        if shell and re.fullmatch(r"-[a-z]*c[a-z]*", word.text):
-            return index + 1
-        is_shell_option = word.text.startswith(("-", "+")) or word.text == "pipefail"
-        shell = os.path.basename(word.text) in _SHELLS or (shell and is_shell_option)
-    return None
-
-
-def _simple_commands(script: str) -> Iterator[tuple[list[re.Match[str]], str]]:
-    tokens: list[re.Match[str]] = []
-    for token in _TOKEN.finditer(script):
-        if token["word"]:
-            tokens.append(token)
-        elif token["end"] and tokens:
-            yield tokens, token["end"]
-            tokens = []
-    if tokens:
-        yield tokens, ""
-
-
-def _replaced(script: str, tokens: list[re.Match[str]], words: list[Word]) -> str:
-    """Redirections between the words move behind them, where they mean the same."""
-    start, end = tokens[0].start(), tokens[-1].end()
-    skipped = (token["skip"] or "" for token in _TOKEN.finditer(script, start, end))
-    redirections = [text for text in skipped if text.strip("\\\n \t")]
-    texts = [word.source or _quote(word.text) for word in words]
-    return script[:start] + " ".join(texts + redirections) + script[end:]
+def _replaced(script: str, command: Command, words: list[Word]) -> str:
+    """Return `script` with new words for one command. Redirections among them move behind them."""
+    start, end = command.words[0].start, command.words[-1].start + len(command.words[-1].source)
+    moved = [word for word in command.redirections if start < word.start < end]
+    texts = [word.source or _quote(word.text) for word in words + moved]
+    return script[:start] + " ".join(texts) + script[end:]
 
 
 def _quote(text: str) -> str:
-    """Placeholders are quoted when they are filled in."""
+    """Return `text` quoted for a shell, except for placeholders, which are quoted when filled in."""
     if re.fullmatch(r"\S*\{(?:probe_dir|args)\}\S*", text):
         pieces = re.split(r"(\{(?:probe_dir|args)\})", text)
         return "".join(piece if n % 2 or not piece else shlex.quote(piece) for n, piece in enumerate(pieces))
     return shlex.quote(text)
-
-
-def _unquote(source: str) -> str:
-    try:
-        return " ".join(shlex.split(source.replace("\\\n", "")))
-    except ValueError:
-        return source
 
 
 def _plain(name: str) -> str:

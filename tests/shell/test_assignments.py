@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.preset_values import texts
 
-from autotune.presets.assignments import Assignment, read_assignments
+from autotune.shell.assignments import Assignment, read_assignments
 
 
 def values(text, name=""):

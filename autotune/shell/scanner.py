@@ -1,15 +1,20 @@
 """Splitting shell text into commands and words, without running any of it."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from autotune.files import MAX_BYTES
+from autotune.files import MAX_BYTES, plain_spaces
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh", "csh", "tcsh", "fish", "$SHELL")
+SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".sbatch", ".slurm", ".sub")
 
-_BLANKS = re.compile(r"(?:[ \t\xa0]|\\[ \t]*\n)+")
-_PLAIN = re.compile(r"""[^ \t\xa0\n;&|()<>'"\\$`]+""")
+_START_A_SHELL = ("su", "runuser", "flock")
+_PREFIX = re.compile(rf"{NAME}\+?=.*|if|then|elif|else|while|until|do|time|exec|nohup|[!{{$]", re.DOTALL)
+_BLANKS = re.compile(r"(?:[ \t]|\\[ \t]*\n)+")
+_PLAIN = re.compile(r"""[^ \t\n;&|()<>'"\\$`]+""")
 _IN_QUOTES = re.compile(r'[^"\\$`]+')
 _REDIRECT = re.compile(r"(?:\d{1,2}|&)?(<<<|<<-?|[<>]&|>>|>\||[<>])[ \t]*")
 _VARIABLE = re.compile(rf"\$({NAME}|[0-9@*#?$!-])")
@@ -25,10 +30,15 @@ _MAX_DOCUMENTS = 16  # on one line, as in bash
 
 @dataclass
 class Word:
-    line: int
-    source: str = ""
+    """One word of a command."""
+
     text: str = ""
-    """Without its quotes. An expansion whose result is not known stays as it was typed."""
+    """The word without its quotes. An expansion whose result is not known stays as it was typed."""
+    source: str = ""
+    """The word as it was typed, if it comes from a script."""
+    line: int = 0
+    start: int = 0
+    """The index of `source` in the script."""
     literal: bool = True
     known: bool = True
     closed: bool = True
@@ -37,18 +47,51 @@ class Word:
 
 @dataclass
 class Command:
+    """A simple command: what stands between two of `;`, `&&`, `|` and the like."""
+
     words: list[Word] = field(default_factory=list)
     document: Word | None = None
     """A here-document. Its command comes once more with it, as the two are apart in the text."""
-    redirected: bool = False
+    redirections: list[Word] = field(default_factory=list)
     comment: Word | None = None
+    detached: bool = False
+    """Whether it ends in `&`."""
+
+
+def program_index(words: Sequence[Word]) -> int:
+    """Return the index of a command's program, which follows any keywords and assignments."""
+    return next((at for at, word in enumerate(words) if not _PREFIX.fullmatch(word.source)), len(words))
+
+
+def script_indices(words: Sequence[str]) -> list[int]:
+    """Return the index of each word that a shell runs as a script, as in `bash -euo pipefail -c SCRIPT`."""
+    found = []
+    for at, program in enumerate(map(os.path.basename, words), 1):
+        if program in _START_A_SHELL and "-c" in words[at:]:
+            end = words.index("-c", at)  # after a user or a file; after a program too, it is the program's
+            found += [end + 1] if sum(not word.startswith("-") for word in words[at:end]) < 2 else []
+        elif program in SHELLS:
+            options = []
+            while at < len(words) and (option := re.fullmatch(r"[-+]([A-Za-z]*)|--[a-z-]*", words[at])):
+                options.append(option[1] or "")
+                # Each -o or -O takes the next word, as --rcfile does.
+                at += 1 + options[-1].lower().count("o") + (option[0] in ("--rcfile", "--init-file"))
+            found += [at] if "c" in "".join(options) else []
+    return [index for index in found if index < len(words)]
 
 
 class Scanner:
-    """Takes any text. Whoever consumes the commands keeps `variables` and `exported` current."""
+    """A reader of the commands in any text, valid or not.
 
-    def __init__(self, text: str, line: int = 1, outer: "Scanner | None" = None) -> None:
-        self._text = text
+    It expands the variables that it knows, and whoever consumes the commands keeps `variables` and `exported`
+    current. A script that is to be edited is read `as_typed` instead.
+    """
+
+    def __init__(
+        self, text: str, line: int = 1, outer: "Scanner | None" = None, *, as_typed: bool = False
+    ) -> None:
+        self._text = text if as_typed else plain_spaces(text)
+        self._as_typed = as_typed
         self._at = 0
         self._line, self._counted = line, 0
         self._root: Scanner = outer._root if outer else self
@@ -66,15 +109,17 @@ class Scanner:
             if self._take(_BLANKS):
                 continue
             if character == "#":
-                command.comment = Word(self._line_now(), text=self._until("\n"))
+                command.comment = Word(line=self._line_now(), text=self._until("\n"))
             elif redirect := self._take(_REDIRECT):
-                command.redirected, target = True, self._word()
+                target = self._word()
+                command.redirections.append(Word(source=redirect[0] + target.source, start=redirect.start()))
                 if redirect[1] in ("<<", "<<-") and len(awaiting) < _MAX_DOCUMENTS:
                     awaiting.append((command.words, target.text))
             elif self._text.startswith("((", self._at):  # arithmetic, in which << is a shift
-                self._bracketed(Word(0))
+                self._bracketed(Word())
             elif character in "\n;&|()":
-                self._at += 1
+                self._at += 1 + self._text.startswith(("&&", "|&"), self._at)
+                command.detached = character == "&" and self._text[self._at - 2] != "&"
                 yield command
                 command = Command()
                 if character == "\n":
@@ -86,11 +131,11 @@ class Scanner:
         yield command
 
     def within(self, word: Word) -> "Scanner":
-        """A scanner for the script that `word` holds. It is empty where scripts are nested too deeply."""
+        """Return a scanner for the script that `word` holds. It is empty if nested too deeply."""
         return Scanner(word.text if self._depth < _MAX_DEPTH else "", word.line, self)
 
     def _word(self) -> Word:
-        word, start = Word(self._line_now()), self._at
+        word = Word(line=self._line_now(), start=self._at)
         parts = []
         while self._at < len(self._text):
             character = self._text[self._at]
@@ -117,7 +162,7 @@ class Scanner:
                 parts.append(self._bracketed(word))
             else:
                 break
-        word.source, word.text = self._text[start : self._at], "".join(parts)
+        word.source, word.text = self._text[word.start : self._at], "".join(parts)
         return word
 
     def _double_quoted(self, word: Word) -> Iterator[str]:
@@ -149,7 +194,7 @@ class Scanner:
                 value = self._parameter(braced[1], braced[2], braced[3], quoted)
         word.literal = False
         self._root._room -= len(value or "")
-        if value is None or self._root._room < 0:
+        if value is None or self._as_typed or self._root._room < 0:
             word.known = False
             return source
         return value
@@ -177,7 +222,7 @@ class Scanner:
         return self._text[start : self._at]
 
     def _here_document(self, end: str) -> Word:
-        body, lines = Word(self._line_now()), []
+        body, lines = Word(line=self._line_now()), []
         while self._at < len(self._text):
             line = self._until("\n")
             self._at += 1
