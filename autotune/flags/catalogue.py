@@ -7,11 +7,15 @@ from typing import Any
 import search_spaces
 from autotune.errors import suggest
 from autotune.flags import compound
+from autotune.flags.conditions import facts_of
+from autotune.flags.constraints import Constraint
 from autotune.flags.entries import parse_constraint, parse_expert, parse_flag
 from autotune.flags.flag import Flag
 from autotune.flags.space import Space
 from autotune.flags.values import TYPES, looks_misread_by_nccl
 from autotune.flags.yaml_text import load_yaml, plain
+from autotune.records.config import Settings
+from autotune.records.stack import Stack
 
 PARTS = ("nccl", "c10d", "allocator", "te", "cuda", "compile", "gc", "host", "frameworks")
 
@@ -40,18 +44,18 @@ def title_of(part: str) -> str:
 
 @cache
 def other_names() -> frozenset[str]:
-    """Variables that libraries read but the catalogue does not describe."""
+    """Return the variables that libraries read but the catalogue does not describe."""
     return frozenset(name for names in _read("rules/other_names").values() for name in names.split())
 
 
 def canonical_name(name: str) -> str:
-    """An allocator key has one name in the catalogue, whichever variable it was given under."""
+    """Return a flag's name in the catalogue, which has all allocator keys under one variable."""
     variable, dot, key = name.partition(".")
     return f"{compound.ALLOCATOR}.{key}" if dot and variable in compound.ALLOCATOR_NAMES else name
 
 
 def value_problem(name: str, value: str) -> str | None:
-    """Why the library that reads the variable `name` would reject or misread `value`."""
+    """Return why the library that reads the variable `name` would reject or misread `value`."""
     flags = catalogue().flags
     if name in compound.ALLOCATOR_NAMES:
         problems = (option_problem(key, item) for key, item in compound.split(value).items())
@@ -63,7 +67,7 @@ def value_problem(name: str, value: str) -> str | None:
 
 
 def option_problem(key: str, value: str | None) -> str | None:
-    """Why torch would reject one option of the allocator's variable."""
+    """Return why torch would reject one option of the allocator's variable."""
     keys = {flag.key: flag for flag in catalogue().flags.values() if flag.variable == compound.ALLOCATOR}
     if value is None:
         return f"torch takes options as key:value, and raises an error for {key!r}."
@@ -71,6 +75,20 @@ def option_problem(key: str, value: str | None) -> str | None:
         return f"torch raises an error for the unknown option {key!r}.{suggest(key, filter(None, keys))}"
     problem = keys[key].grammar.problem(value)
     return f"torch raises an error for {key}:{value}. {problem}" if problem else None
+
+
+def conflicts(settings: Settings, stack: Stack) -> list[tuple[Constraint, list[str]]]:
+    """Return each constraint that `settings` breaks, with its flags. What is not mentioned is not known."""
+    space, mentioned = catalogue(), {*settings.env, *settings.unset}
+    config = space.config_of(settings)
+    known = {
+        name: flag.meaning(config.get(name))
+        for name, flag in space.flags.items()
+        if name in config or mentioned.intersection(compound.names_of(flag.variable))
+    }
+    changed = [name for name, value in known.items() if value != space.flags[name].meaning(None)]
+    broken = (rule for rule in space.rules() if rule.is_broken(facts_of(stack) | known, changed))
+    return [(rule, own) for rule in broken if (own := [name for name in rule.names if name in config])]
 
 
 @cache

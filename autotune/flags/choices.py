@@ -12,7 +12,7 @@ _KEPT_SET = (
 
 
 def choices(flag: Flag, present: str | None, removable: bool, stack: Stack) -> tuple[str | None, ...]:
-    """The baseline's value and the others, with one spelling for each distinct setting.
+    """Return the baseline's value and the others, with one spelling for each distinct setting.
 
     `present` is what the job has. It is `removable` if the job inherits it rather than sets it.
     """
@@ -30,7 +30,7 @@ def choices(flag: Flag, present: str | None, removable: bool, stack: Stack) -> t
 
 
 def undo(flag: Flag, present: str | None, removable: bool) -> list[str | None]:
-    """The value that takes `present` back, if there is one."""
+    """Return a list of the value that takes `present` back, which is empty if there is none."""
     if present is None or flag.meaning(present) == flag.meaning(None):
         return []
     if removable and (flag.name not in _KEPT_SET or (flag.listed and None in flag.values)):
@@ -41,7 +41,7 @@ def undo(flag: Flag, present: str | None, removable: bool) -> list[str | None]:
 def why_no_choice(flag: Flag, present: str | None) -> str:
     if present is None:
         return "has no value to try here but its default"
-    if flag.kind == "argument" and PLACE not in flag.arg:
+    if flag.arg and PLACE not in flag.arg:
         return "is already in the command, and a search only adds arguments"
     return f"has no value to try here but the baseline's, {present}"
 

@@ -12,9 +12,9 @@ from autotune.flags.yaml_text import error_at, plain
 from autotune.records.stack import FACTS, Stack
 from autotune.scalars import number
 
-World = Mapping[str, str | None]
+Facts = Mapping[str, str | None]
 """Values by name. None is unset or absent; a missing name is not known."""
-Check = Callable[[World], bool | None]
+Check = Callable[[Facts], bool | None]
 
 VERSIONS = {
     "torch": "torch",
@@ -56,12 +56,12 @@ def parse_condition(node: Any, source: str, owner: object) -> Condition:
     return Condition(plain(node), holds, tuple(dict.fromkeys(parser.names)), tuple(parser.literals))
 
 
-def world_of(stack: Stack) -> dict[str, str | None]:
-    world: dict[str, str | None] = {"te": None, "nccl": None} if stack.device else {}
-    world |= {name: str(value) for name in STACK_FIELDS if (value := getattr(stack, name)) is not None}
+def facts_of(stack: Stack) -> dict[str, str | None]:
+    facts: dict[str, str | None] = {"te": None, "nccl": None} if stack.device else {}
+    facts |= {name: str(value) for name in STACK_FIELDS if (value := getattr(stack, name)) is not None}
     if stack.device and not stack.te:
-        world["uses_te"] = "false"
-    return world | stack.facts
+        facts["uses_te"] = "false"
+    return facts | stack.facts
 
 
 class _Parser:
@@ -97,7 +97,7 @@ class _Parser:
                 return self._matches(name, test["matches"])
             if list(test) == ["given"]:
                 inner = self._test(name, test["given"])
-                return lambda world: not isinstance(world.get(name), Implied) and inner(world)
+                return lambda facts: not isinstance(facts.get(name), Implied) and inner(facts)
             raise error_at(
                 self._source, name, f"{name} takes a value, a list, `not:`, `given:` or `matches:`."
             )
@@ -110,14 +110,14 @@ class _Parser:
         if test and test.startswith("=="):
             test = test[2:].strip()
         self.literals.append((name, test))
-        return lambda world: _equal(name, world[name], test) if name in world else None
+        return lambda facts: _equal(name, facts[name], test) if name in facts else None
 
     def _matches(self, name: str, pattern: str) -> Check:
         try:
             regex = re.compile(pattern, re.IGNORECASE)
         except re.error as error:
             raise error_at(self._source, name, f"{pattern} is not a regular expression: {error}.") from None
-        return lambda world: bool(regex.search(world[name] or "")) if name in world else None
+        return lambda facts: bool(regex.search(facts[name] or "")) if name in facts else None
 
     def _comparison(self, name: str, text: str) -> Check:
         match = _COMPARISON.fullmatch(text)
@@ -128,14 +128,14 @@ class _Parser:
         if bound is None and name not in VERSIONS:
             self.names.append(operand)
 
-        def by_version(world: World) -> bool | None:
-            order = versions.compare(world.get(name), operand)
+        def by_version(facts: Facts) -> bool | None:
+            order = versions.compare(facts.get(name), operand)
             return None if order is None else compare(order, 0)
 
-        def by_number(world: World) -> bool | None:
-            texts = (factor if factor.isdecimal() else world.get(factor) for factor in factors)
+        def by_number(facts: Facts) -> bool | None:
+            texts = (factor if factor.isdecimal() else facts.get(factor) for factor in factors)
             left = [value for text in texts if (value := number(text)) is not None]
-            right = number(world.get(operand)) if bound is None else bound
+            right = number(facts.get(operand)) if bound is None else bound
             return None if right is None or len(left) < len(factors) else compare(math.prod(left), right)
 
         return by_version if name in VERSIONS else by_number
@@ -150,8 +150,8 @@ def _equal(name: str, have: str | None, want: str | None) -> bool:
 
 
 def _combine(checks: Iterable[Check], decisive: bool) -> Check:
-    def combined(world: World) -> bool | None:
-        results = [check(world) for check in checks]
+    def combined(facts: Facts) -> bool | None:
+        results = [check(facts) for check in checks]
         if decisive in results:
             return decisive
         return None if None in results else not decisive
@@ -168,7 +168,7 @@ def _any(checks: list[Check]) -> Check:
 
 
 def _not(check: Check) -> Check:
-    return lambda world: None if (result := check(world)) is None else not result
+    return lambda facts: None if (result := check(facts)) is None else not result
 
 
 def _describe(data: dict[str, Any]) -> str:

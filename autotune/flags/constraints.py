@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from autotune.flags.conditions import Condition, World
+from autotune.flags.conditions import Condition, Facts
 from autotune.flags.flag import Flag
 from autotune.records.config import Config
 
@@ -32,12 +32,12 @@ class Constraint:
         demanded = self.demand.names if self.demand else ()
         return tuple(dict.fromkeys((*self.inert, *self.premise.names, *demanded)))
 
-    def is_broken(self, world: World, changed: Iterable[str]) -> bool:
-        if not self.premise.holds(world):
+    def is_broken(self, facts: Facts, changed: Iterable[str]) -> bool:
+        if not self.premise.holds(facts):
             return False
         if self.inert:
             return any(name in self.inert for name in changed)
-        met = self.demand.holds(world) if self.demand else False
+        met = self.demand.holds(facts) if self.demand else False
         return not met if self.strict else met is False
 
     def __str__(self) -> str:
@@ -51,11 +51,11 @@ class Rules:
         self,
         constraints: Iterable[Constraint],
         flags: Mapping[str, Flag],
-        world: World,
+        facts: Facts,
         baseline: Config,
     ) -> None:
         self._flags = flags
-        self._world = {**world, **{name: flag.meaning(baseline.get(name)) for name, flag in flags.items()}}
+        self._facts = {**facts, **{name: flag.meaning(baseline.get(name)) for name, flag in flags.items()}}
         self._members = {rule: tuple(name for name in rule.names if name in flags) for rule in constraints}
         self._touching: dict[str, list[Constraint]] = {}
         for rule, members in self._members.items():
@@ -77,7 +77,7 @@ class Rules:
         return None
 
     def broken_by_baseline(self) -> list[Constraint]:
-        return [rule for rule in self._members if rule.is_broken(self._world, ())]
+        return [rule for rule in self._members if rule.is_broken(self._facts, ())]
 
     def obstacle(
         self, name: str, value: str | None, choices: Mapping[str, Sequence[str | None]]
@@ -102,6 +102,6 @@ class Rules:
         changes = {
             name: self._flags[name].meaning(config[name])
             for name in self._members[rule]
-            if name in config and self._flags[name].meaning(config[name]) != self._world[name]
+            if name in config and self._flags[name].meaning(config[name]) != self._facts[name]
         }
-        return bool(changes) and rule.is_broken(self._world | changes, changes)
+        return bool(changes) and rule.is_broken(self._facts | changes, changes)

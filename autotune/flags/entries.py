@@ -11,7 +11,7 @@ from autotune.flags.arguments import PLACE
 from autotune.flags.conditions import VERSIONS, Condition, parse_condition
 from autotune.flags.constraints import Constraint
 from autotune.flags.experts import Expert
-from autotune.flags.flag import LOSS_TOLERANCES, QUANTITIES, STATUSES, Flag, Kind, Need
+from autotune.flags.flag import LOSS_TOLERANCES, QUANTITIES, STATUSES, Flag, Need
 from autotune.flags.values import TYPES, Grammar
 from autotune.flags.yaml_text import Text, error_at, plain
 from autotune.records.config import Config
@@ -182,7 +182,7 @@ def _assignments(entry: Entry) -> Config:
     return dict(node)
 
 
-def _kind(name: str, arg: str, entry: Entry) -> Kind:
+def _kind(name: str, arg: str, entry: Entry) -> str:
     if arg:
         try:
             words = shlex.split(arg)
@@ -224,7 +224,7 @@ def _values(name: str, arg: str, entry: Entry) -> tuple[str | None, ...]:
 def _value_problem(flag: Flag, value: str) -> str | None:
     if flag.collects is not None and not 0 < (number(value) or 0) <= 100_000:
         return "It takes 1 to 100000 steps: a job that never collects is fast only until memory runs out."
-    if flag.kind == "key" and (not value or compound.split(f"key:{value}") != {"key": value}):
+    if flag.variable and flag.key and (not value or compound.split(f"key:{value}") != {"key": value}):
         return f"It would not stay one option of {flag.variable}."
     return flag.grammar.problem(value)
 

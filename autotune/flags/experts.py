@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from autotune.flags.conditions import Condition, World
+from autotune.flags.conditions import Condition, Facts
 from autotune.flags.flag import Flag
 from autotune.records.config import Config, Dimension, Domain, Prior
 
@@ -18,13 +18,13 @@ class Expert:
     """A later one that holds overrides an earlier one."""
     entry: dict[str, Any]
 
-    def advice(self, world: World) -> Config:
-        if not self.when.holds(world):
+    def advice(self, facts: Facts) -> Config:
+        if not self.when.holds(facts):
             return {}
         return {
             name: value
             for when, config in self.clauses
-            if when.holds(world)
+            if when.holds(facts)
             for name, value in config.items()
         }
 

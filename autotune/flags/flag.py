@@ -1,12 +1,11 @@
 """One setting, and when it does anything."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-from autotune.flags.conditions import VERSIONS, Condition, Implied, World
+from autotune.flags.conditions import VERSIONS, Condition, Facts, Implied
+from autotune.flags.kinds import KINDS
 from autotune.flags.values import Grammar
-
-Kind = Literal["variable", "key", "python", "argument"]
 
 LOSS_TOLERANCES = {"none": 0.001, "rounding": 0.01, "precision": 0.05, "unsafe": 0.01}
 """By numerics class: how far the loss may move, as a fraction, beyond the baseline's own spread."""
@@ -33,7 +32,8 @@ class Need:
 @dataclass(frozen=True)
 class Flag:
     name: str
-    kind: Kind
+    kind: str
+    """A key of `KINDS`."""
     description: str = ""
     values: tuple[str | None, ...] = ()
     default: str | None = None
@@ -54,20 +54,21 @@ class Flag:
     versions: Condition | None = None
     needs: tuple[Need, ...] = ()
     when: Condition | None = None
-    """Unlike `needs`, it may depend on other flags."""
+    """When the flag does anything. Unlike `needs`, this may depend on other flags."""
     affects: tuple[str, ...] = QUANTITIES
     promise: float = 1.0
     promising: Condition | None = None
     harmful: Condition | None = None
-    """On the name `value`."""
+    """The values that slow a job down, as a condition on the name `value`."""
     collects: int | None = None
     """The value is an interval in steps between collections of this gc generation."""
     entry: dict[str, Any] = field(default_factory=dict)
     """The plain data that all of the above was read from."""
 
     @property
-    def variable(self) -> str | None:
-        return self.name.partition(".")[0] if self.kind in ("variable", "key") else None
+    def variable(self) -> str:
+        """The variable that it is, or is a key of. It is "" if the flag is not in the environment."""
+        return self.name.partition(".")[0] if KINDS[self.kind].carrier == "env" else ""
 
     @property
     def key(self) -> str:
@@ -75,10 +76,14 @@ class Flag:
         return self.name.partition(".")[2]
 
     def meaning(self, value: str | None) -> str | None:
-        """Equal for any two values that the library treats alike, unset included."""
+        """Return a spelling that is equal for all values that the library treats alike, unset included."""
         if value is None or (not value and self.grammar.type == "nccl-integer"):
             return None if self.default is None else Implied(self.grammar.canonical(self.default))
         return self.grammar.canonical(value)
+
+    def export(self, value: str) -> str:
+        """Return the flag with `value`, as a user writes it in a script."""
+        return KINDS[self.kind].export(self, value)
 
     def is_harmful(self, value: str | None) -> bool:
         if value is None or self.meaning(value) == self.meaning(None):
@@ -87,14 +92,14 @@ class Flag:
             return bool(self.harmful.holds({"value": self.meaning(value)}))
         return self.status == "debug" and value not in ("", "0")
 
-    def why_dead(self, world: World) -> str | None:
-        """Why the versions in `world` do not read it."""
+    def why_dead(self, facts: Facts) -> str | None:
+        """Return why the versions in `facts` do not read the flag, or None if they may."""
         if self.status == "dead":
             return STATUSES["dead"]
-        if not self.versions or self.versions.holds(world) is not False:
+        if not self.versions or self.versions.holds(facts) is not False:
             return None
-        known = [name for name in self.versions.data if world.get(name)]
-        have = " and ".join(f"{VERSIONS[name]} {world[name]}" for name in known)
+        known = [name for name in self.versions.data if facts.get(name)]
+        have = " and ".join(f"{VERSIONS[name]} {facts[name]}" for name in known)
         return f"only read by {self.version_text()}, and this is {have}"
 
     def version_text(self) -> str:

@@ -7,11 +7,11 @@ from typing import Any
 from autotune.errors import InputError, suggest
 from autotune.flags.catalogue import PARTS, canonical_name, catalogue, value_problem
 from autotune.flags.compound import ALLOCATOR
-from autotune.flags.consistency import Origins, check_space
 from autotune.flags.entries import Entry, parse_constraint, parse_expert, parse_flag
 from autotune.flags.flag import Flag
 from autotune.flags.space import FORMAT, Space
 from autotune.flags.spelling import meant_by
+from autotune.flags.validation import Origins, check_space
 from autotune.flags.yaml_text import Text, error_at, load_yaml
 from autotune.scalars import number
 
@@ -164,7 +164,7 @@ def _listed_flag(typed: Text, node: Any, source: str) -> Flag:
     flag = parse_flag(name, inherited | own, source, part=base.part if base else "", listed=True)
     if not flag.values and ("values" in own or not base or base.status not in ("searched", "dead")):
         raise error_at(source, name, f"{name} has no values. Give them as `{name}: [a, b]`.")
-    for value in flag.values if flag.kind == "variable" and "type" not in flag.entry else ():
+    for value in flag.values if flag.variable == name and "type" not in flag.entry else ():
         if value is not None and (problem := value_problem(name, value)):
             raise error_at(source, name, f"{name} cannot be {value!r}. {problem}")
     return flag

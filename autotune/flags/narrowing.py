@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from autotune.flags import compound
-from autotune.flags.catalogue import canonical_name, catalogue
+from autotune.flags.catalogue import canonical_name, catalogue, conflicts
 from autotune.flags.choices import choices, undo, why_no_choice
-from autotune.flags.conditions import World, world_of
-from autotune.flags.conflicts import conflicts
+from autotune.flags.conditions import Facts, facts_of
 from autotune.flags.constraints import Constraint, Rules
 from autotune.flags.experts import fit
 from autotune.flags.flag import STATUSES, Flag
+from autotune.flags.kinds import KINDS
 from autotune.flags.space import Space
 from autotune.records.config import Config, Dimension, Domain, Prior, Settings
 from autotune.records.objective import OBJECTIVES, ObjectiveName
@@ -19,7 +19,7 @@ from autotune.records.study import Calibration
 
 _HARMFUL_PROMISE = 10.0
 _USUAL = {"framework": "none", "backend": "nccl"}
-"""Not knowing these casts no doubt on a flag."""
+"""The facts that are assumed where unknown, when a flag's promise is rated."""
 _MEGATRON_CORE = ("megatron", "megatron-bridge", "nemo")
 _SET_BY_MEGATRON = ("NVTE_FLASH_ATTN", "NVTE_FUSED_ATTN", "NVTE_UNFUSED_ATTN")
 
@@ -42,8 +42,8 @@ def narrow(
     objective: ObjectiveName = "step-time",
     allow_precision: bool = False,
 ) -> Narrowed:
-    """`survey` is None before any launch."""
-    world = world_of(stack) | {"command": " ".join(command)}
+    """Return the part of a space that is worth searching. `survey` is None before any launch."""
+    facts = facts_of(stack) | {"command": " ".join(command)}
     env = _baseline_env(inherited, survey, stack)
     present = space.values_in(env, command if survey is None or survey.argv is None else survey.argv)
     given = space.values_in(inherited, None)
@@ -58,9 +58,9 @@ def narrow(
         trusted = flag.listed and unseen
         values = choices(flag, value, name in removable, stack)
         reason = (
-            (None if trusted else flag.why_dead(world))
+            (None if trusted else flag.why_dead(facts))
             or _why_withheld(flag, value, allow_precision)
-            or (None if trusted else _why_inert(flag, _without(world, space), world))
+            or (None if trusted else _why_inert(flag, _without(facts, space), facts))
             or (None if trusted or flag.is_harmful(value) else _why_off_objective(flag, objective))
             or _why_out_of_reach(flag, survey)
             or (why_no_choice(flag, value) if len(values) < 2 else None)
@@ -69,11 +69,11 @@ def narrow(
             dropped[name] = reason
         else:
             baseline = flag.default if value is None else value
-            dimensions[name] = Dimension(name, values, baseline, flag.ordered, _promise(flag, value, world))
+            dimensions[name] = Dimension(name, values, baseline, flag.ordered, _promise(flag, value, facts))
 
     constraints = space.rules()
-    rules = Rules(constraints, space.known, world, present)
-    warnings = list(_baseline_warnings(space, present, removable, world, dimensions, rules))
+    rules = Rules(constraints, space.known, facts, present)
+    warnings = list(_baseline_warnings(space, present, removable, facts, dimensions, rules))
     warnings += _allocator_name_warning(env, stack)
     if stack.facts.get("te_attention") == "unfused":
         warnings.append(
@@ -82,7 +82,7 @@ def narrow(
         )
     while unseen and (advice := _advice_against_listed(space, dimensions, rules)):
         constraints.remove(advice)
-        rules = Rules(constraints, space.known, world, present)
+        rules = Rules(constraints, space.known, facts, present)
         warnings.append(f"Searched as the space asks, though it may be in vain: {advice}")
     for name, value, rule in _prune(dimensions, rules):
         if name not in dimensions:
@@ -93,25 +93,25 @@ def narrow(
     domain = Domain(tuple(dimensions.values()), allows=rules.allows)
     priors = [
         *_undoing_priors([space.flags[name] for name in dimensions], present, removable),
-        *(Prior(expert.name, _plain(expert.advice(world))) for expert in space.experts),
+        *(Prior(expert.name, _plain(expert.advice(facts))) for expert in space.experts),
     ]
     return Narrowed(replace(domain, priors=fit(priors, domain, space.flags)), dropped, warnings)
 
 
 def dead_reason(variable: str, stack: Stack) -> str | None:
-    """Why this stack's versions do not read a variable, or an allocator key given as `VARIABLE.key`."""
+    """Return why this stack's versions do not read a variable, or an allocator key given as `VARIABLE.key`."""
     flag = catalogue().flags.get(canonical_name(variable))
-    return flag.why_dead(world_of(stack)) if flag else None
+    return flag.why_dead(facts_of(stack)) if flag else None
 
 
 def inert_reason(variable: str, stack: Stack) -> str | None:
-    """Why a live variable is known to do nothing for this job, such as a network setting on one node."""
-    flag, world = catalogue().flags.get(canonical_name(variable)), world_of(stack)
-    return _why_inert(replace(flag, listed=True), world, world) if flag else None
+    """Return why a variable does nothing for this job, such as a network setting on one node."""
+    flag, facts = catalogue().flags.get(canonical_name(variable)), facts_of(stack)
+    return _why_inert(replace(flag, listed=True), facts, facts) if flag else None
 
 
 def broken_constraints(settings: Settings, stack: Stack) -> list[str]:
-    """The constraints whose breach would make a job with these settings fail or go wrong."""
+    """Return the constraints whose breach would make a job with these settings fail or go wrong."""
     return [str(rule) for rule, _ in conflicts(settings, stack) if rule.severity == "error"]
 
 
@@ -128,9 +128,9 @@ def _baseline_env(
     }
 
 
-def _without(world: World, space: Space) -> World:
-    """In a flag's `when`, a name that is both a flag and a fact means the flag."""
-    return {name: value for name, value in world.items() if name not in space.flags}
+def _without(facts: Facts, space: Space) -> Facts:
+    """Return the facts that no flag shadows: in a flag's `when`, such a name means the flag."""
+    return {name: value for name, value in facts.items() if name not in space.flags}
 
 
 def _why_withheld(flag: Flag, present: str | None, allow_precision: bool) -> str | None:
@@ -143,14 +143,14 @@ def _why_withheld(flag: Flag, present: str | None, allow_precision: bool) -> str
     return None
 
 
-def _why_inert(flag: Flag, own_world: World, world: World) -> str | None:
+def _why_inert(flag: Flag, own_facts: Facts, facts: Facts) -> str | None:
     for need in flag.needs:
-        if need.when.holds(world) is False:
+        if need.when.holds(facts) is False:
             return f"needs {need.what}"
-    if flag.when and flag.when.holds(own_world) is False:
+    if flag.when and flag.when.holds(own_facts) is False:
         return f"needs {flag.when}"
     for need in () if flag.listed else flag.needs:
-        if need.rare and need.when.holds(world) is None:
+        if need.rare and need.when.holds(facts) is None:
             return f"needs {need.what}, which the job is not known to have"
     return None
 
@@ -162,7 +162,7 @@ def _why_off_objective(flag: Flag, objective: ObjectiveName) -> str | None:
 
 
 def _why_out_of_reach(flag: Flag, survey: Calibration | None) -> str | None:
-    if flag.kind != "python" or survey is None:
+    if KINDS[flag.kind].carrier != "python" or survey is None:
         return None
     if survey.env is None:
         return "is applied by the hook, which did not load in the job"
@@ -173,19 +173,19 @@ def _why_out_of_reach(flag: Flag, survey: Calibration | None) -> str | None:
     return None
 
 
-def _promise(flag: Flag, present: str | None, world: World) -> float:
+def _promise(flag: Flag, present: str | None, facts: Facts) -> float:
     if flag.is_harmful(present):
         return _HARMFUL_PROMISE
-    promise = flag.promise * (3 if flag.promising and flag.promising.holds(world) else 1)
+    promise = flag.promise * (3 if flag.promising and flag.promising.holds(facts) else 1)
     if flag.listed:
         return promise if not flag.part else max(promise, 1.0)
     return (
-        promise / 2 if any(need.when.holds({**_USUAL, **world}) is None for need in flag.needs) else promise
+        promise / 2 if any(need.when.holds({**_USUAL, **facts}) is None for need in flag.needs) else promise
     )
 
 
 def _advice_against_listed(space: Space, dimensions: dict[str, Dimension], rules: Rules) -> Constraint | None:
-    """A mere warning about the catalogue's flags that would bar a value which the user listed."""
+    """Return a constraint that is only a warning, and bars a value that the user listed."""
     options = {name: dimension.values for name, dimension in dimensions.items()}
     for name, values in options.items():
         for value in values if space.flags[name].listed and space.flags[name].part else ():
@@ -232,7 +232,7 @@ def _baseline_warnings(
     space: Space,
     present: Config,
     inherited: set[str],
-    world: World,
+    facts: Facts,
     searched: Mapping[str, Dimension],
     rules: Rules,
 ) -> Iterator[str]:
@@ -240,13 +240,13 @@ def _baseline_warnings(
         # A probe turns some logging on by itself, to see which flags took effect.
         if (value := present.get(name)) is None or (flag.status == "site" and name not in inherited):
             continue
-        if reason := flag.why_dead(world):
-            yield f"The job has {name}={value}, which does nothing: {reason}."
-        elif flag.is_harmful(value) and not _why_inert(flag, world, world):
+        if reason := flag.why_dead(facts):
+            yield f"The job has {flag.export(value)}, which does nothing: {reason}."
+        elif flag.is_harmful(value) and not _why_inert(flag, facts, facts):
             plan = "Its removal will be tried." if name in searched else "This search leaves it as it is."
-            yield f"The job has {name}={value}, which is likely to slow it down. {plan}"
-        elif flag.part and flag.kind == "variable" and (problem := flag.grammar.problem(value)):
-            yield f"The job has {name}={value}. {problem}"
+            yield f"The job has {flag.export(value)}, which is likely to slow it down. {plan}"
+        elif flag.part and flag.variable == name and (problem := flag.grammar.problem(value)):
+            yield f"The job has {flag.export(value)}. {problem}"
     for rule in rules.broken_by_baseline():
         if rule.severity == "error":
             yield f"The baseline itself breaks a constraint. {rule}"

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from autotune.flags import arguments, compound
+from autotune.flags import compound
 from autotune.flags.conditions import parse_condition
 from autotune.flags.constraints import Constraint
 from autotune.flags.experts import Expert
 from autotune.flags.flag import LOSS_TOLERANCES, Flag
+from autotune.flags.kinds import KINDS, Changes
 from autotune.records.config import Config, Domain, Settings
 from autotune.scalars import number
 
@@ -29,7 +30,7 @@ class Space:
         return self.context | self.flags
 
     def rules(self) -> list[Constraint]:
-        """The constraints, and one more for each flag whose `when` depends on other flags."""
+        """Return the constraints, and one more for each flag whose `when` depends on other flags."""
         return [
             *self.constraints,
             *(
@@ -45,61 +46,45 @@ class Space:
         ]
 
     def watched(self) -> set[str]:
-        """The variables to read back inside the ranks."""
-        variables = (flag.variable for flag in self.known.values())
-        return {name for variable in variables if variable for name in compound.names_of(variable)}
+        """Return the variables to read back inside the ranks."""
+        variables = filter(None, (flag.variable for flag in self.known.values()))
+        return {name for variable in variables for name in compound.names_of(variable)}
 
     def settings(self, config: Config, baseline_env: Mapping[str, str]) -> Settings:
-        env: dict[str, str] = {}
-        unset: list[str] = []
-        args: list[str] = []
-        python: dict[str, int] = {}
-        compounds: dict[str, dict[str, str | None]] = {}
-        for flag in (flag for flag in self.flags.values() if flag.name in config):
-            value = config[flag.name]
-            if flag.kind == "key" and flag.variable:
-                options = compounds.setdefault(
-                    flag.variable, compound.options_in(baseline_env, flag.variable)
-                )
-                if value is None:
-                    options.pop(flag.key, None)
-                else:
-                    options[flag.key] = value
-            elif value is None:
-                unset += [flag.name] if flag.kind == "variable" else []
-            elif flag.kind == "variable":
-                env[flag.name] = value
-            elif flag.kind == "argument":
-                args += arguments.fill(flag.arg, value)
-            elif flag.meaning(value) != "false":
-                python[flag.key] = True if flag.meaning(value) == "true" else int(value)
-        for variable, options in compounds.items():
-            if options:
-                env[variable] = compound.join(options)
-            else:
-                unset += [name for name in compound.names_of(variable) if name in baseline_env]
-        return Settings(env, tuple(unset), tuple(args), python)
+        """Return what a configuration does to a job that has `baseline_env`."""
+        changes = Changes(baseline_env)
+        for name, flag in self.flags.items():
+            if name in config:
+                KINDS[flag.kind].apply(flag, config[name], changes)
+        return changes.settings()
 
-    def values_in(self, env: Mapping[str, str], argv: Sequence[str] | None) -> dict[str, str | None]:
-        """The value that each flag has in a job, None if absent. Flags that cannot be seen are left out."""
-        values: dict[str, str | None] = {}
-        for name, flag in self.known.items():
-            if flag.kind == "variable":
-                values[name] = env.get(name)
-            elif flag.kind == "key" and flag.variable:
-                values[name] = compound.options_in(env, flag.variable).get(flag.key)
-            elif flag.kind == "argument" and argv is not None and not flag.launcher:
-                values[name] = arguments.find(flag.arg, argv, flag.values)
-        return values
+    def config_of(self, settings: Settings) -> Config:
+        """Return the flags that `settings` gives a value, and as None the variables that it unsets."""
+        values = self._read_back(settings, hidden=())
+        return {name: value for name, value in values.items() if value is not None} | dict.fromkeys(
+            settings.unset
+        )
+
+    def values_in(self, env: Mapping[str, str], argv: Sequence[str] | None) -> Config:
+        """Return each flag's value in a job, None if absent. Flags that cannot be seen are left out."""
+        hidden = ("python", "args") if argv is None else ("python",)
+        return self._read_back(Settings(dict(env), args=tuple(argv or ())), hidden)
+
+    def _read_back(self, settings: Settings, hidden: Sequence[str]) -> Config:
+        return {
+            name: KINDS[flag.kind].read_back(flag, settings)
+            for name, flag in self.known.items()
+            if KINDS[flag.kind].carrier not in hidden and not (flag.launcher and flag.arg)
+        }
 
     def loss_tolerance(self, config: Config) -> float:
-        """How far, as a fraction, these changes may move the loss."""
+        """Return how far, as a fraction, these changes may move the loss."""
         return max(
             LOSS_TOLERANCES[name] for name in ("none", *(self.flags[flag].numerics for flag in config))
         )
 
     def collection(self, config: Config, domain: Domain) -> tuple[int, int] | None:
-        """The interval in steps and the generation of the periodic collection that the job will run."""
+        """Return the interval in steps and the generation of the periodic collection that the job will run."""
         baseline = {dimension.name: dimension.baseline for dimension in domain.dimensions}
         for name, value in (*config.items(), *(item for item in baseline.items() if item[0] not in config)):
             flag = self.flags[name]
@@ -108,7 +93,7 @@ class Space:
         return None
 
     def stored(self) -> dict[str, Any]:
-        """Plain data, from which `restore_space` rebuilds the space without its files or the catalogue."""
+        """Return plain data, from which `restore_space` rebuilds the space without any file."""
 
         def pack(flags: dict[str, Flag]) -> list[dict[str, Any]]:
             return [

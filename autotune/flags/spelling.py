@@ -32,5 +32,5 @@ def meant_by(name: str) -> str | None:
 
 @cache
 def _names() -> list[str]:
-    described = [flag.name for flag in catalogue().flags.values() if flag.kind == "variable"]
+    described = [flag.name for flag in catalogue().flags.values() if flag.variable == flag.name]
     return [*described, *sorted(other_names())]

@@ -1,9 +1,10 @@
-"""YAML in which every scalar stays the text that was typed, and knows its line.
+"""YAML and JSON in which every scalar stays the text that was typed, and knows its line.
 
 An ordinary reader turns `on` into True and `010` into 8, which a job would then see as other text.
 Here the only scalar that is not a `Text` is a bare `null`, `~` or nothing at all, which is None.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,39 +13,46 @@ from typing import Any
 import yaml
 
 from autotune.errors import InputError
-from autotune.files import MAX_BYTES, read_text
+from autotune.files import MAX_BYTES, STRAY_BYTE, STRAY_BYTE_ADVICE, plain_spaces, read_text
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MAX_DEPTH = 50
-_QUOTED_OR_SPACE = re.compile(r"""("[^"\n]*"|'[^'\n]*')|\xa0""")
+_JSON_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|[][{}]|[^][{}\s,:]+')
+_JSON_STARTS = {"{": yaml.MappingStartEvent, "[": yaml.SequenceStartEvent}
+# YAML 1.1 ends a line at these too, where editors do not. They are read as stray bytes instead.
+_HIDDEN_BREAK = re.compile("[\x85\u2028\u2029]")
 
 
 class Text(str):
+    """A scalar, with the line that it starts on."""
+
     line: int = 0
     quoted: bool = False
     block: bool = False
-    """It follows a `|` or `>`, so its text starts on the next line."""
+    """Whether it follows a `|` or `>`, so its text starts on the next line."""
 
 
 class Items(list[Any]):
     line: int = 0
 
 
-class Table(dict[Text, Any]):
-    """Its keys are `Text`, so the line of an entry is its key's."""
+class Entries(dict[Text, Any]):
+    """A mapping. Its keys are `Text`, so the line of an entry is its key's."""
 
     line: int = 0
 
 
 def load_yaml(path: Path) -> Any:
-    """The file's one document, as `Table`, `Items`, `Text` and None."""
-    # Text copied from a web page has non-breaking spaces. Within quotes they may be meant.
-    return parse_yaml(_QUOTED_OR_SPACE.sub(lambda match: match[1] or " ", read_text(path)), str(path))
+    """Return the file's one document, as `Entries`, `Items`, `Text` and None."""
+    return parse_yaml(read_text(path), str(path))
 
 
 def parse_yaml(text: str, source: str) -> Any:
+    """Return the one document in `text`, which may have stray bytes in its comments only."""
     documents = [document for document in parse_documents(text, source) if document is not None]
+    if STRAY_BYTE in text or _HIDDEN_BREAK.search(text):
+        _refuse_stray_bytes(text, source)
     if len(documents) > 1:
         raise error_at(source, documents[1], "a second YAML document starts here. Remove the `---` above it.")
     return documents[0] if documents else None
@@ -52,7 +60,7 @@ def parse_yaml(text: str, source: str) -> Any:
 
 def parse_documents(text: str, source: str) -> list[Any]:
     try:
-        return _Builder(yaml.parse(text, _LOADER), source).documents()
+        return _Builder(_events(text), source).documents()
     except yaml.MarkedYAMLError as error:
         raise InputError(_syntax_message(error, text, source)) from None
     except yaml.reader.ReaderError as error:
@@ -62,18 +70,52 @@ def parse_documents(text: str, source: str) -> list[Any]:
 
 
 def error_at(source: str, node: object, message: str) -> InputError:
-    """An error that names the file, and the line of `node` if it has one."""
+    """Return an error that names the file, and the line of `node` if it has one."""
     line = getattr(node, "line", 0)
     return InputError(f"{source}, line {line}: {message}" if line else f"{source}: {message}")
 
 
 def plain(node: Any) -> Any:
-    """The same data as ordinary dicts, lists and strings."""
+    """Return the same data as ordinary dicts, lists and strings."""
     if isinstance(node, dict):
         return {str(key): plain(value) for key, value in node.items()}
     if isinstance(node, list):
         return [plain(item) for item in node]
     return str(node) if isinstance(node, str) else node
+
+
+def _events(text: str) -> Iterator[Any]:
+    try:
+        json.dumps(json.loads(text), ensure_ascii=False).encode()  # half a surrogate pair is no text
+    except (ValueError, RecursionError):
+        return iter(yaml.parse(_HIDDEN_BREAK.sub(STRAY_BYTE, plain_spaces(text)), _LOADER))
+    return _json_events(text)
+
+
+def _json_events(text: str) -> Iterator[Any]:
+    """Yield valid JSON as a YAML parser's events, since `json.loads` keeps no lines."""
+    for number, line in enumerate(text.split("\n")):
+        mark = yaml.Mark("", 0, number, 0, None, 0)
+        for token in _JSON_TOKEN.findall(line):
+            if token in _JSON_STARTS:
+                yield _JSON_STARTS[token](None, None, True, mark)
+            elif token in ("}", "]"):
+                yield yaml.CollectionEndEvent()
+            else:
+                value, style = (json.loads(token), '"') if token[0] == '"' else (token, None)
+                yield yaml.ScalarEvent(None, None, (True, True), value, mark, mark, style)
+
+
+def _refuse_stray_bytes(text: str, source: str) -> None:
+    lines = text.split("\n")
+    for event in _events(text):
+        if STRAY_BYTE in getattr(event, "value", ""):  # it may also be written as an escape, which is meant
+            for number, line in enumerate(lines[_line(event) - 1 : event.end_mark.line + 1], _line(event)):
+                if STRAY_BYTE in line:
+                    raise InputError(f"{source}, line {number}: a value {STRAY_BYTE_ADVICE}")
+                if hidden := _HIDDEN_BREAK.search(line):
+                    advice = f"Remove it, or write it in double quotes as \\u{ord(hidden[0]):04x}."
+                    raise InputError(f"{source}, line {number}: a value has a hidden line break. {advice}")
 
 
 class _Builder:
@@ -119,8 +161,8 @@ class _Builder:
             raise self._error(event, f"aliases make it larger than the limit of {MAX_BYTES / 1e6:g} MB.")
         return node
 
-    def _table(self, depth: int) -> Table:
-        table, merged = Table(), Table()
+    def _table(self, depth: int) -> Entries:
+        table, merged = Entries(), Entries()
         for event in self._children():
             key = _text(event) if isinstance(event, yaml.ScalarEvent) else self._node(event, depth)
             if not isinstance(key, Text):
@@ -129,7 +171,7 @@ class _Builder:
             value = self._node(next(self._events), depth)
             if key == "<<" and not key.quoted:
                 for other in value if isinstance(value, list) else [value]:
-                    if not isinstance(other, Table):
+                    if not isinstance(other, Entries):
                         raise self._error(event, "`<<` merges only `name: value` entries.")
                     merged.update({name: item for name, item in other.items() if name not in merged})
             elif key in table:

@@ -1,6 +1,5 @@
 """Loading a preset from its file, from a study, or from a script or env file of variables."""
 
-import json
 import logging
 import re
 import shlex
@@ -11,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from autotune.errors import InputError, suggest
 from autotune.files import read_text
-from autotune.flags.yaml_text import Table, Text, error_at, parse_yaml, plain
+from autotune.flags.yaml_text import Entries, Text, error_at, parse_yaml, plain
 from autotune.masking import mask
 from autotune.presets.writing import FORMAT
 from autotune.records.config import Settings
@@ -19,7 +18,7 @@ from autotune.records.preset import Evidence, Preset, Verdict
 from autotune.records.stack import Stack
 from autotune.records.study import Workload
 from autotune.scalars import boolean
-from autotune.shell.assignments import ARGS_VARIABLE, Assignment, read_assignments
+from autotune.shell.assignments import ARGS_VARIABLE, Assignment, read_assignments, refuse_stray_bytes
 from autotune.shell.scanner import NAME
 
 MAX_FLAGS = 500
@@ -30,7 +29,6 @@ _KEYS = (
 )
 _PYTHON = ("gc_interval", "gc_threshold", "gc_freeze")
 _WHOLE = re.compile(r"0*([1-9][0-9]{0,8})(?:\.0*)?")
-_ESCAPE_OR_PAIR = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 _SETS_A_NAME = re.compile(rf"^(?:export )?({NAME})=", re.MULTILINE)
 _CURLY = re.compile("[\u2018-\u201f]")
 _CURLY_ADVICE = "has curly quotes, which a job would see. Use straight ones."
@@ -44,7 +42,7 @@ def load_preset(path: str | Path) -> Preset:
     file = preset_file(path)
     text = read_text(file)
     if file.suffix.lower() in (".yaml", ".yml", ".json") or _LOOKS_LIKE_YAML.search(text):
-        preset = _Document(str(file)).preset(parse_yaml(_as_yaml(text), str(file)))
+        preset = _Document(str(file)).preset(parse_yaml(text, str(file)))
     else:
         preset = Preset(_variables(text, file))
     count = len(preset.settings.env) + len(preset.settings.unset) + len(preset.settings.python)
@@ -69,16 +67,10 @@ def _check_count(flags: int, file: Path) -> None:
         raise InputError(f"{file} has more than the limit of {MAX_FLAGS} flags.")
 
 
-def _as_yaml(text: str) -> str:
-    """JSON may write a character such as an emoji as two escapes, which YAML does not take."""
-    if not text.lstrip().startswith("{"):
-        return text
-    return _ESCAPE_OR_PAIR.sub(lambda match: json.loads(f'"{match[0]}"') if match[1] else match[0], text)
-
-
 def _variables(text: str, file: Path) -> Settings:
     _check_count(len(set(_SETS_A_NAME.findall(text))), file)  # before the slower, exact reading
     assignments = read_assignments(text, file.name)
+    refuse_stray_bytes(assignments, file)
     if not assignments:
         raise InputError(f"{file} sets no variables. Give lines of NAME=value, or a preset with `format: 1`.")
     last = {found.name: found for found in assignments}
@@ -128,7 +120,7 @@ class _Document:
         self._source = source
 
     def preset(self, root: Any) -> Preset:
-        if not isinstance(root, Table):
+        if not isinstance(root, Entries):
             raise self._error(
                 root, "not a preset. One starts with `format: 1`, and has variables under `env`."
             )
@@ -155,7 +147,7 @@ class _Document:
             stack=self._fields(parts, "stack", Stack),
         )
 
-    def _check_format(self, root: Table) -> None:
+    def _check_format(self, root: Entries) -> None:
         number = root.get(Text("format"))
         if number is None:
             raise self._error(None, f"`format` is missing. Start the preset with `format: {FORMAT}`.")
@@ -188,7 +180,7 @@ class _Document:
             python=self._python(self._table(parts, "python")),
         )
 
-    def _python(self, table: Table) -> dict[str, int]:
+    def _python(self, table: Entries) -> dict[str, int]:
         python: dict[str, int] = {}
         for name, value in table.items():
             typed = value.lower() if isinstance(value, str) else ""
@@ -230,9 +222,9 @@ class _Document:
                     node, label = node[step] or node, f"{label}.{step}"
             raise self._error(node, f"{label} is wrong: {problem['msg']}.") from None
 
-    def _table(self, parts: dict[str, Any], key: str) -> Table:
-        node = parts.get(key) or Table()
-        if not isinstance(node, Table):
+    def _table(self, parts: dict[str, Any], key: str) -> Entries:
+        node = parts.get(key) or Entries()
+        if not isinstance(node, Entries):
             raise self._error(
                 node, f"`{key}` must hold `name: value` entries, with a space after each colon."
             )
@@ -240,7 +232,7 @@ class _Document:
 
     def _list(self, parts: dict[str, Any], key: str) -> list[Any]:
         node = parts.get(key) or []
-        if isinstance(node, Table):
+        if isinstance(node, Entries):
             raise self._error(node, f"`{key}` must be a list.")
         if isinstance(node, list) and None in node:
             raise self._error(node, f"`{key}` has an empty or null item. Quote it if it is text.")

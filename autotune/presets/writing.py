@@ -13,8 +13,8 @@ from autotune.records.preset import Evidence, Preset
 FORMAT = 1
 
 _DIGITS = 6
-# Characters that YAML forbids or takes for a line break, and that JSON would leave as they are.
-_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
+# Characters that JSON would leave as they are, but that are read as a line break, a stray byte or an error.
+_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffd\ufffe\uffff]")
 _BARE_KEY = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)[A-Za-z_][A-Za-z0-9_.-]*")
 _WIDTH = 110
 

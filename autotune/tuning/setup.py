@@ -14,7 +14,7 @@ from autotune.presets.reading import load_preset
 from autotune.probe.frameworks import prepare
 from autotune.probe.readers.reader import check_step_regex
 from autotune.probe.srun import is_srun
-from autotune.records.config import Config, Prior
+from autotune.records.config import Prior
 from autotune.records.stack import Stack
 from autotune.records.study import Request, Setup, Workload
 from autotune.trainer.planning import plan_workload
@@ -80,15 +80,10 @@ def new_setup(
 
 
 def warm_starts(sources: Sequence[str], space: Space) -> tuple[Prior, ...]:
-    priors = []
-    for source in sources:
-        settings = load_preset(source).settings
-        given = space.values_in(settings.env, settings.args)
-        config: Config = {name: value for name, value in given.items() if value is not None}
-        config |= dict.fromkeys(settings.unset)
-        config |= {f"python.{name}": str(value).lower() for name, value in settings.python.items()}
-        priors.append(Prior(f"warm start from {Path(source).name}", config))
-    return tuple(priors)
+    return tuple(
+        Prior(f"warm start from {Path(source).name}", space.config_of(load_preset(source).settings))
+        for source in sources
+    )
 
 
 def narrow_for(setup: Setup, space: Space) -> Narrowed:

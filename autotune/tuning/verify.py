@@ -43,7 +43,8 @@ class _Lines:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.config: Config = dict.fromkeys(settings.unset) | settings.env
-        self.config |= {f"python.{name}": str(value).lower() for name, value in settings.python.items()}
+        self._flags = catalogue().config_of(settings)
+        self.config |= catalogue().config_of(Settings(python=settings.python))
         if settings.args:
             self.config[_ARGUMENTS] = " ".join(settings.args)
         self.dead: dict[str, str] = {}
@@ -67,18 +68,12 @@ class _Lines:
         return values
 
     def loss_tolerance(self, config: Config) -> float:
-        space = catalogue()
-        given = space.values_in(self._settings.env, self._settings.args)
-        known: Config = {name: value for name, value in given.items() if value is not None}
-        return max(LOSS_TOLERANCES["rounding"], space.loss_tolerance(known))
+        known: Config = {name: value for name, value in self._flags.items() if value is not None}
+        return max(LOSS_TOLERANCES["rounding"], catalogue().loss_tolerance(known))
 
     def collection(self, config: Config, domain: Domain) -> tuple[int, int] | None:
-        space = catalogue()
-        given = space.values_in({}, self._settings.args) if _ARGUMENTS in config else {}
-        known: Config = {
-            name: value for name, value in (given | config).items() if name in space.flags and value
-        }
-        return space.collection(known, Domain(()))
+        given = catalogue().config_of(replace(self.settings(config, {}), unset=()))
+        return catalogue().collection(given, Domain(()))
 
     def narrow(self, setup: Setup) -> Narrowed:
         """Return the lines as a domain. Dead ones stay in, since the preset is tried as it stands."""

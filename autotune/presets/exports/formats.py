@@ -45,15 +45,11 @@ def export_preset(preset: Preset, target: str) -> tuple[str, list[str]]:
 
 
 def _described(preset: Preset) -> Preset:
-    """A hand-written preset takes its descriptions from the catalogue."""
+    """Return the preset with descriptions. A hand-written one takes them from the catalogue."""
     if preset.descriptions:
         return preset
-    space, settings = catalogue(), preset.settings
-    present = [name for name, value in space.values_in(settings.env, ()).items() if value is not None]
-    names = (*present, *settings.unset, *(f"python.{name}" for name in settings.python))
-    return replace(
-        preset, descriptions={name: space.flags[name].description for name in names if name in space.flags}
-    )
+    flags, names = catalogue().flags, catalogue().config_of(replace(preset.settings, args=()))
+    return replace(preset, descriptions={name: flags[name].description for name in names if name in flags})
 
 
 def _check_megatron_core(draft: Draft, framework: str) -> None:
@@ -75,7 +71,7 @@ def _check_megatron_core(draft: Draft, framework: str) -> None:
 
 
 def _stack(preset: Preset) -> Stack:
-    """A CPU proxy's stack says nothing of the GPUs that the export is for."""
+    """Return the preset's stack, but not a CPU proxy's, which says nothing of the GPUs."""
     known = preset.stack if preset.stack.get("device") != "cpu" else {}
     stack = Stack(**{item.name: known[item.name] for item in fields(Stack) if item.name in known})
     return replace(stack, facts=preset.workload.get("facts", {}) | stack.facts)

@@ -10,21 +10,20 @@ from typing import Literal
 
 from autotune.files import read_text
 from autotune.flags import arguments, compound
-from autotune.flags.catalogue import catalogue, option_problem, value_problem
-from autotune.flags.conditions import World, world_of
-from autotune.flags.conflicts import conflicts
+from autotune.flags.catalogue import catalogue, conflicts, option_problem, value_problem
+from autotune.flags.conditions import facts_of
 from autotune.flags.flag import Flag
 from autotune.flags.spelling import meant_by
 from autotune.presets.lint.sources import assignments_in
 from autotune.records.config import Settings
 from autotune.records.stack import Stack
-from autotune.shell.assignments import Assignment
+from autotune.shell.assignments import Assignment, refuse_stray_bytes
 
 Severity = Literal["error", "warning", "note"]
 Remark = tuple[Severity, str]
 
 _MAX_OPTIONS = 100
-"""torch has about twenty, so a longer list has already given its findings."""
+"""How many of the allocator's options are checked. torch has about twenty."""
 _IGNORE = re.compile(r"#\s*autotune:\s*ignore\b")
 _REFERENCE = re.compile(r"(?:\$\{?|\boc\.env:)(\w+)")
 
@@ -41,6 +40,7 @@ class Finding:
 def lint_file(path: Path, stack: Stack) -> list[Finding]:
     text = read_text(path)
     script = _Script(text, assignments_in(path, text), stack)
+    refuse_stray_bytes(script.assignments, path)
     remarks = [(found, remark) for found in script.assignments for remark in script.remarks(found)]
     return sorted(
         dict.fromkeys(
@@ -57,7 +57,7 @@ class _Script:
         self.assignments = assignments
         self._lines = text.split("\n")
         self._stack = stack
-        self._world = world_of(stack)
+        self._facts = facts_of(stack)
         self._last = {found.name: found for found in assignments}
         self._values: dict[str, set[str | None]] = defaultdict(set)
         for found in assignments:
@@ -86,37 +86,31 @@ class _Script:
                 yield "error", f"No library reads {name}. Did you mean {meant}?"
         elif name in compound.ALLOCATOR_NAMES:
             yield from self._allocator(found, value)
-        elif flag and (reason := flag.why_dead(self._world)):
+        elif flag and (reason := flag.why_dead(self._facts)):
             if flag.status != "dead" or name not in self._used:
                 yield "warning", f"{name} does nothing: {reason}. {flag.description}"
         elif found.known and (problem := value_problem(name, value)):
             yield "error", f"{name}={value} is invalid. {problem}"
         elif found.known and flag:
-            yield from _value_remarks(flag, value, name, overrides=len(self._values[name]) > 1)
+            yield from _value_remarks(flag, value, overrides=len(self._values[name]) > 1)
 
-    def conflicts(self) -> Iterator[tuple[Assignment, Remark]]:
-        """Among the values that the file ends with."""
+    def conflicts(self) -> list[tuple[Assignment, Remark]]:
+        """Return the constraints that the file's final values break, each at its last assignment."""
         final = {name: found for name, found in self._last.items() if found.known}
         env = {name: found.value for name, found in final.items() if found.value is not None}
         megatron = self._megatron()
         settings = Settings(env, tuple(final.keys() - env.keys()), tuple(self._words) if megatron else ())
-        reported = set()
+        flags = catalogue().flags
+        reported: dict[tuple[Assignment, str], Remark] = {}
         for rule, names in conflicts(settings, replace(self._stack, facts=megatron | self._stack.facts)):
-            variables = (
-                catalogue().flags[name].variable or ""
-                for name in names
-                if name in rule.inert or not rule.inert
-            )
-            places = [
-                final[name] for variable in variables for name in compound.names_of(variable) if name in final
-            ]
-            if (
-                places
-                and (place := max(places, key=lambda found: found.line), rule.id or rule.reason)
-                not in reported
-            ):
-                reported.add((place, rule.id or rule.reason))
-                yield place, ("error" if rule.severity == "error" else "warning", str(rule))
+            variables = (flags[name].variable for name in names if name in rule.inert or not rule.inert)
+            places = [final[name] for each in variables for name in compound.names_of(each) if name in final]
+            if places:
+                remark: Remark = ("error" if rule.severity == "error" else "warning", str(rule))
+                reported.setdefault(
+                    (max(places, key=lambda found: found.line), rule.id or rule.reason), remark
+                )
+        return [(place, remark) for (place, _), remark in reported.items()]
 
     def _allocator(self, found: Assignment, value: str) -> Iterator[Remark]:
         name, flags = found.name, catalogue().flags
@@ -128,18 +122,20 @@ class _Script:
                     f"{name} is ignored, because line {winner.line} sets {winner.name}. Merge them.",
                 )
             return
-        if name in flags and (reason := flags[name].why_dead(self._world)):
+        if name in flags and (reason := flags[name].why_dead(self._facts)):
             yield "warning", f"{name} does nothing: {reason}. Use {compound.ALLOCATOR}."
             return
         for key, item in islice(compound.split(value).items(), _MAX_OPTIONS if found.known else 0):
             flag = flags.get(f"{compound.ALLOCATOR}.{key}")
             if problem := option_problem(key, item):
                 yield "error", f"{name}: {problem}"
+            elif flag and (reason := flag.why_dead(self._facts)):
+                yield "error", f"torch raises an error for the option {key}, which is {reason}."
             elif flag and item is not None:
-                yield from _option_remarks(flag, item, self._world, overrides=len(self._values[name]) > 1)
+                yield from _value_remarks(flag, item, overrides=len(self._values[name]) > 1)
 
     def _megatron(self) -> dict[str, str]:
-        """What a script that launches Megatron-LM says of its layout."""
+        """Return what a script that launches Megatron-LM says of its layout."""
 
         def given(option: str) -> str | None:
             return arguments.find(f"{option} {arguments.PLACE}", self._words, ())
@@ -155,16 +151,9 @@ class _Script:
         return facts | {"framework": "megatron", "fsdp": str(fsdp).lower()}
 
 
-def _option_remarks(flag: Flag, value: str, world: World, *, overrides: bool) -> Iterator[Remark]:
-    if reason := flag.why_dead(world):
-        yield "error", f"torch raises an error for the option {flag.key}, which is {reason}."
-    else:
-        yield from _value_remarks(flag, value, flag.key, overrides=overrides)
-
-
-def _value_remarks(flag: Flag, value: str, name: str, *, overrides: bool) -> Iterator[Remark]:
-    """`overrides` is whether the file gives the variable another value too."""
-    setting = f"{name}{':' if flag.kind == 'key' else '='}{value}"
+def _value_remarks(flag: Flag, value: str, *, overrides: bool) -> Iterator[Remark]:
+    """Yield what is wrong with a valid value. `overrides` is whether the file gives another one too."""
+    setting = flag.export(value)
     is_default = flag.default is not None and flag.meaning(value) == flag.meaning(None)
     if flag.is_harmful(value):
         kind = (

@@ -1,6 +1,5 @@
 """Reading a whole log file, for `autotune read-log`."""
 
-import codecs
 import gzip
 import math
 import sys
@@ -12,7 +11,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import webencodings
+
 from autotune.errors import InputError
+from autotune.files import plain_spaces
 from autotune.masking import mask
 from autotune.probe.failures import FailureWatch
 from autotune.probe.lines import LineSplitter
@@ -20,7 +22,6 @@ from autotune.probe.readers.reader import LogReader, Sample, choose_format
 from autotune.records.events import Failure
 
 _CHUNK_BYTES = 1 << 18
-_NO_BREAK_SPACE = "\xa0".encode()  # in logs copied from a web page
 _MAX_BARS = 100
 _SHOWN = 8
 
@@ -60,7 +61,9 @@ class Losses:
 
 
 @dataclass(frozen=True)
-class Log:
+class LogSummary:
+    """What a log tells of its job."""
+
     format: str | None
     unit: str | None
     records: Records
@@ -69,7 +72,7 @@ class Log:
     resumed: str | None
 
 
-def read_file(path: Path, step_regex: str | None = None) -> Log:
+def read_file(path: Path, step_regex: str | None = None) -> LogSummary:
     reader, watch = LogReader(step_regex), FailureWatch()
     series: dict[tuple[str, str | None, int | None], Records] = defaultdict(Records)
     losses: dict[str, Losses] = defaultdict(Losses)
@@ -89,7 +92,7 @@ def read_file(path: Path, step_regex: str | None = None) -> Log:
     # Of several bars training takes the longest, and a time says more than a rate.
     best = max((key for key in series if key[0] == name), key=lambda key: series[key].seconds, default=None)
     loss = losses[name] if name else Losses()
-    return Log(
+    return LogSummary(
         "megatron-bridge" if name == "megatron" and "megatron-bridge" in counts else name,
         best[1] if best else None,
         series[best] if best else Records(),
@@ -99,7 +102,7 @@ def read_file(path: Path, step_regex: str | None = None) -> Log:
     )
 
 
-def describe(log: Log) -> str:
+def describe(log: LogSummary) -> str:
     records, values = log.records, log.records.values
     rows = {"format": log.format or "not recognised", "records": str(len(values))}
     if records.first_step is not None:
@@ -132,23 +135,17 @@ def _divergence(sample: Sample | None) -> Failure | None:
 def _lines(path: Path) -> Iterator[list[str]]:
     splitter = LineSplitter()
     try:
-        for chunk in _chunks(path):
-            yield splitter.feed(chunk.replace(_NO_BREAK_SPACE, b" "))
+        for text in webencodings.iter_decode(_chunks(path), "utf-8", errors="replace")[0]:
+            yield [*map(plain_spaces, splitter.feed(text.encode()))]
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
-    yield splitter.flush()
+    yield [*map(plain_spaces, splitter.flush())]
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
-    """The file's text as UTF-8."""
+    """Yield the bytes of a file, gzipped or not, or of standard input for `-`."""
     with ExitStack() as stack:
         is_stdin = str(path) == "-"
         file = stack.enter_context(open(sys.stdin.fileno() if is_stdin else path, "rb", closefd=not is_stdin))
-        start = file.peek(3)[:3]
-        read = stack.enter_context(gzip.open(file)).read if start == b"\x1f\x8b\x08" else file.read
-        chunks = iter(lambda: read(_CHUNK_BYTES), b"")
-        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            decoder = codecs.getincrementaldecoder("utf-16")(errors="replace")
-            yield from (decoder.decode(chunk).encode() for chunk in chunks)
-        else:
-            yield from chunks
+        read = stack.enter_context(gzip.open(file)).read if file.peek(3)[:3] == b"\x1f\x8b\x08" else file.read
+        yield from iter(lambda: read(_CHUNK_BYTES), b"")

@@ -26,8 +26,7 @@ def check_space(space: Space, origins: Origins) -> None:
     for name, (source, node) in origins.flags.items():
         if flag := space.flags.get(name):
             _check_condition(flag.when, space, source, node)
-            keys = (other for other in space.flags.values() if other.kind == "key" and other.variable == name)
-            if key := next(keys, None):
+            if key := next((key for key in space.flags.values() if key.key and key.variable == name), None):
                 raise error_at(
                     source, node, f"{name} would overwrite {key.name}. Search its keys one by one."
                 )
