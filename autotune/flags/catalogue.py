@@ -13,7 +13,7 @@ from autotune.flags.entries import parse_constraint, parse_expert, parse_flag
 from autotune.flags.flag import Flag
 from autotune.flags.space import Space
 from autotune.flags.values import TYPES, looks_misread_by_nccl
-from autotune.flags.yaml_text import load_yaml, plain
+from autotune.flags.yaml_text import load_yaml, plain, reading
 from autotune.records.config import Settings
 from autotune.records.stack import Stack
 
@@ -30,11 +30,12 @@ def catalogue() -> Space:
         for name, own in document["flags"].items():
             entry = shared | own
             entry["needs"] = [needs[need] for need in (*shared.get("needs", ()), *own.get("needs", ()))]
-            flags[name] = parse_flag(name, entry, f"{part}.yaml", part=part)
+            with reading(f"{part}.yaml"):
+                flags[name] = parse_flag(name, entry, part=part)
     return Space(
         flags,
-        tuple(parse_constraint(node, "constraints.yaml") for node in _read("rules/constraints")),
-        tuple(parse_expert(node, "experts.yaml") for node in _read("rules/experts")),
+        tuple(map(parse_constraint, _read("rules/constraints"))),
+        tuple(map(parse_expert, _read("rules/experts"))),
     )
 
 

@@ -3,12 +3,13 @@
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 from autotune import versions
-from autotune.flags.yaml_text import error_at, plain
+from autotune.flags.yaml_text import Mistake, plain
 from autotune.records.stack import FACTS, Stack
 from autotune.scalars import number
 
@@ -41,7 +42,7 @@ class Condition:
     data: dict[str, Any]
     holds: Check
     names: tuple[str, ...]
-    """As they were typed, so those from a file know their line."""
+    """The flags and facts that it mentions. Those from a file know their line."""
     literals: tuple[tuple[str, str | None], ...]
     """Each name with each value that it is compared with for equality."""
 
@@ -49,9 +50,9 @@ class Condition:
         return _describe(self.data)
 
 
-def parse_condition(node: Any, source: str, owner: object) -> Condition:
-    """`owner` is the option that holds it, for the line of an error."""
-    parser = _Parser(source)
+def parse_condition(node: Any, owner: object) -> Condition:
+    """Return the condition in `node`. `owner` is the option that holds it, for the line of an error."""
+    parser = _Parser()
     holds = parser.condition(node, owner)
     return Condition(plain(node), holds, tuple(dict.fromkeys(parser.names)), tuple(parser.literals))
 
@@ -65,14 +66,13 @@ def facts_of(stack: Stack) -> dict[str, str | None]:
 
 
 class _Parser:
-    def __init__(self, source: str) -> None:
-        self._source = source
+    def __init__(self) -> None:
         self.names: list[str] = []
         self.literals: list[tuple[str, str | None]] = []
 
     def condition(self, node: Any, owner: object) -> Check:
         if not isinstance(node, dict):
-            raise error_at(self._source, owner, f"{owner} takes `name: value` entries, such as {{nodes: 1}}.")
+            raise Mistake(owner, f"{owner} takes `name: value` entries, such as {{nodes: 1}}.")
         return _all([self._entry(name, test) for name, test in node.items()])
 
     def _entry(self, name: str, test: Any) -> Check:
@@ -80,7 +80,7 @@ class _Parser:
             return _not(self.condition(test, name))
         if name in ("any", "all"):
             if not isinstance(test, list):
-                raise error_at(self._source, name, f"{name} takes a list of conditions.")
+                raise Mistake(name, f"{name} takes a list of conditions.")
             parts = [self.condition(item, name) for item in test]
             return _any(parts) if name == "any" else _all(parts)
         factors = (factor.strip() for factor in name.split("*"))
@@ -98,13 +98,11 @@ class _Parser:
             if list(test) == ["given"]:
                 inner = self._test(name, test["given"])
                 return lambda facts: not isinstance(facts.get(name), Implied) and inner(facts)
-            raise error_at(
-                self._source, name, f"{name} takes a value, a list, `not:`, `given:` or `matches:`."
-            )
+            raise Mistake(name, f"{name} takes a value, a list, `not:`, `given:` or `matches:`.")
         if test and test.startswith(("<", ">")):
             return _all([self._comparison(name, part) for part in test.split(",")])
         if "*" in name:
-            raise error_at(self._source, name, f'{name} takes a comparison, such as "<= 64".')
+            raise Mistake(name, f'{name} takes a comparison, such as "<= 64".')
         if test and test.startswith("!="):
             return _not(self._test(name, test[2:].strip()))
         if test and test.startswith("=="):
@@ -116,13 +114,13 @@ class _Parser:
         try:
             regex = re.compile(pattern, re.IGNORECASE)
         except re.error as error:
-            raise error_at(self._source, name, f"{pattern} is not a regular expression: {error}.") from None
+            raise Mistake(name, f"{pattern} is not a regular expression: {error}.") from None
         return lambda facts: bool(regex.search(facts[name] or "")) if name in facts else None
 
     def _comparison(self, name: str, text: str) -> Check:
         match = _COMPARISON.fullmatch(text)
         if not match or (name in VERSIONS and not versions.release(match[2])):
-            raise error_at(self._source, name, f'{text.strip()} is not a comparison such as ">= 2".')
+            raise Mistake(name, f'{text.strip()} is not a comparison such as ">= 2".')
         compare, operand = _ORDERINGS[match[1]], match[2]
         bound, factors = number(operand), [factor.strip() for factor in name.split("*")]
         if bound is None and name not in VERSIONS:
@@ -149,7 +147,9 @@ def _equal(name: str, have: str | None, want: str | None) -> bool:
     return have.lower() == want.lower()
 
 
-def _combine(checks: Iterable[Check], decisive: bool) -> Check:
+def _combine(checks: list[Check], decisive: bool) -> Check:
+    """Return "any" of the checks if `decisive` is True, and "all" if it is False, in three-valued logic."""
+
     def combined(facts: Facts) -> bool | None:
         results = [check(facts) for check in checks]
         if decisive in results:
@@ -159,12 +159,7 @@ def _combine(checks: Iterable[Check], decisive: bool) -> Check:
     return combined
 
 
-def _all(checks: list[Check]) -> Check:
-    return _combine(checks, False)
-
-
-def _any(checks: list[Check]) -> Check:
-    return _combine(checks, True)
+_all, _any = partial(_combine, decisive=False), partial(_combine, decisive=True)
 
 
 def _not(check: Check) -> Check:

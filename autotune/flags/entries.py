@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection
 from typing import Any
 
-from autotune.errors import InputError, suggest
+from autotune.errors import suggest
 from autotune.flags import compound
 from autotune.flags.arguments import PLACE
 from autotune.flags.conditions import VERSIONS, Condition, parse_condition
@@ -13,7 +13,7 @@ from autotune.flags.constraints import Constraint
 from autotune.flags.experts import Expert
 from autotune.flags.flag import LOSS_TOLERANCES, QUANTITIES, STATUSES, Flag, Need
 from autotune.flags.values import TYPES, Grammar
-from autotune.flags.yaml_text import Text, error_at, plain
+from autotune.flags.yaml_text import Mistake, Text, plain
 from autotune.records.config import Config
 from autotune.scalars import boolean, number
 
@@ -29,24 +29,23 @@ _CONSTRAINT_OPTIONS = ("if", "then", "never", "require", "inert", "reason", "id"
 
 
 class Entry:
-    """The options of one thing in a file."""
+    """The options of one flag, constraint or the like, each read with a check of its type."""
 
-    def __init__(self, node: Any, known: Collection[str], source: str, owner: object, what: str) -> None:
-        self.source = source
+    def __init__(self, node: Any, known: Collection[str], owner: object, what: str) -> None:
         self._owner = owner if getattr(owner, "line", 0) else node
         if not isinstance(node, dict):
             example = ", ".join(list(known)[:3])
-            raise error_at(source, self._owner, f"{what} takes `option: value` entries, such as {example}.")
+            raise Mistake(self._owner, f"{what} takes `option: value` entries, such as {example}.")
         self.node: dict[str, Any] = node
         for option in node:
             if option not in known:
-                raise error_at(source, option, f"{what} has no option {option}.{suggest(option, known)}")
+                raise Mistake(option, f"{what} has no option {option}.{suggest(option, known)}")
 
     def place(self, option: str) -> object:
         return next((key for key in self.node if key == option and hasattr(key, "line")), self._owner)
 
-    def error(self, option: str, message: str) -> InputError:
-        return error_at(self.source, self.place(option), message)
+    def error(self, option: str, message: str) -> Mistake:
+        return Mistake(self.place(option), message)
 
     def text(self, option: str) -> str | None:
         value = self.node.get(option)
@@ -79,15 +78,15 @@ class Entry:
         return self.items(option)
 
     def condition(self, option: str) -> Condition:
-        """Always true if the option is absent."""
-        return parse_condition(self.node.get(option, {}), self.source, self.place(option))
+        """Return the option as a condition, which always holds if the option is absent."""
+        return parse_condition(self.node.get(option, {}), self.place(option))
 
     def optional_condition(self, option: str) -> Condition | None:
         return self.condition(option) if self.node.get(option) else None
 
 
-def parse_flag(name: str, node: Any, source: str, *, part: str = "", listed: bool = False) -> Flag:
-    entry = Entry(node, _FLAG_OPTIONS, source, name, name)
+def parse_flag(name: str, node: Any, *, part: str = "", listed: bool = False) -> Flag:
+    entry = Entry(node, _FLAG_OPTIONS, name, name)
     arg = entry.text("arg") or ""
     collects, promise = entry.number("collects"), entry.number("promise")
     harmful = {"value": node["harmful"]} if node.get("harmful") else None
@@ -118,7 +117,7 @@ def parse_flag(name: str, node: Any, source: str, *, part: str = "", listed: boo
         affects=tuple(map(str, entry.words("affects"))) or QUANTITIES,
         promise=1.0 if promise is None else promise,
         promising=entry.optional_condition("promising"),
-        harmful=parse_condition(harmful, source, name) if harmful else None,
+        harmful=parse_condition(harmful, name) if harmful else None,
         collects=None if collects is None else int(collects),
         entry=plain(node),
     )
@@ -134,17 +133,15 @@ def parse_flag(name: str, node: Any, source: str, *, part: str = "", listed: boo
     for value in (*entry.items("values"), node.get("default")):
         if value is not None and (problem := _value_problem(flag, value)):
             place = value if hasattr(value, "line") else name
-            raise error_at(source, place, f"{name} cannot be {str(value)!r}. {problem}")
+            raise Mistake(place, f"{name} cannot be {str(value)!r}. {problem}")
     return flag
 
 
-def parse_constraint(node: Any, source: str) -> Constraint:
-    entry = Entry(node, _CONSTRAINT_OPTIONS, source, node, "a constraint")
+def parse_constraint(node: Any) -> Constraint:
+    entry = Entry(node, _CONSTRAINT_OPTIONS, node, "a constraint")
     form = {option for option in ("if", "then", "never", "require", "inert") if option in node}
     if form not in ({"if", "then"}, {"if", "inert"}, {"never"}, {"require"}) or not all(map(node.get, form)):
-        raise error_at(
-            source, node, "a constraint has `if` with `then` or `inert`, or `never`, or `require`."
-        )
+        raise Mistake(node, "a constraint has `if` with `then` or `inert`, or `never`, or `require`.")
     premise = entry.condition("never" if "never" in form else "if")
     demand = entry.optional_condition("require" if "require" in form else "then")
     inert = tuple(entry.words("inert"))
@@ -166,11 +163,11 @@ def parse_constraint(node: Any, source: str) -> Constraint:
     )
 
 
-def parse_expert(node: Any, source: str) -> Expert:
-    entry = Entry(node, ("name", "set", "when", "also", "source"), source, node, "a prior")
+def parse_expert(node: Any) -> Expert:
+    entry = Entry(node, ("name", "set", "when", "also", "source"), node, "a prior")
     if not (name := entry.text("name")):
-        raise error_at(source, node, "a prior needs a name.")
-    more = [Entry(item, ("when", "set"), source, item, "an entry of `also`") for item in entry.items("also")]
+        raise Mistake(node, "a prior needs a name.")
+    more = [Entry(item, ("when", "set"), item, "an entry of `also`") for item in entry.items("also")]
     clauses = tuple((clause.condition("when"), _assignments(clause)) for clause in (entry, *more))
     return Expert(name, entry.text("source") or "", entry.condition("when"), clauses, plain(node))
 
@@ -183,6 +180,7 @@ def _assignments(entry: Entry) -> Config:
 
 
 def _kind(name: str, arg: str, entry: Entry) -> str:
+    """Return the row of `KINDS` that a flag belongs to, by its name and options."""
     if arg:
         try:
             words = shlex.split(arg)
@@ -197,7 +195,7 @@ def _kind(name: str, arg: str, entry: Entry) -> str:
         return "python"
     if not re.fullmatch(r"[A-Za-z_]\w*(\.\w[\w.-]*)?", name, re.ASCII) or ("." in name and name.islower()):
         advice = f'For a command-line argument, add `arg: "--name {PLACE}"`.'
-        raise error_at(entry.source, name, f"{name!r} is not the name of a variable. {advice}")
+        raise Mistake(name, f"{name!r} is not the name of a variable. {advice}")
     return "key" if "." in name else "variable"
 
 
@@ -210,9 +208,9 @@ def _values(name: str, arg: str, entry: Entry) -> tuple[str | None, ...]:
     for item in items:
         if isinstance(item, list | dict):
             advice = "If one value has brackets, or a colon and a space, quote it."
-            raise error_at(entry.source, item, f"a value of {name} is not plain text. {advice}")
+            raise Mistake(item, f"a value of {name} is not plain text. {advice}")
         if isinstance(item, Text) and not item.quoted and item.startswith(_CURLY_QUOTES):
-            raise error_at(entry.source, item, f"a value of {name} has curly quotes. Use straight ones.")
+            raise Mistake(item, f"a value of {name} has curly quotes. Use straight ones.")
     values = tuple(dict.fromkeys(plain(items)))
     if not arg or PLACE in arg:
         return values
@@ -230,7 +228,7 @@ def _value_problem(flag: Flag, value: str) -> str | None:
 
 
 def _need(node: Any, flag: Entry) -> Need:
-    entry = Entry(node, ("what", "when", "rare"), flag.source, flag.place("needs"), "needs")
+    entry = Entry(node, ("what", "when", "rare"), flag.place("needs"), "needs")
     return Need(
         entry.text("what") or str(entry.condition("when")), entry.condition("when"), entry.boolean("rare")
     )

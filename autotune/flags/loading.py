@@ -12,7 +12,7 @@ from autotune.flags.flag import Flag
 from autotune.flags.space import FORMAT, Space
 from autotune.flags.spelling import meant_by
 from autotune.flags.validation import Origins, check_space
-from autotune.flags.yaml_text import Text, error_at, load_yaml
+from autotune.flags.yaml_text import Mistake, Text, load_yaml, reading
 from autotune.scalars import number
 
 __all__ = ["catalogue", "load_space", "restore_space", "space_differences"]
@@ -24,7 +24,7 @@ _REMARKS = ("description", "source", "reason", "id")
 
 
 def load_space(sources: Sequence[str]) -> Space:
-    """Each source is a file or a part of the catalogue. None at all means the whole catalogue."""
+    """Return the space of some files and parts of the catalogue, or with none the whole catalogue."""
     if not sources:
         return catalogue()
     builder = _Builder()
@@ -34,33 +34,29 @@ def load_space(sources: Sequence[str]) -> Space:
         elif source.replace("-", "_").isidentifier() and not Path(source).exists():
             raise InputError(f"{source} is no file and no part of the catalogue.{suggest(source, PARTS)}")
         else:
-            builder.read(source)
+            with reading(source):
+                builder.read(source)
     return builder.space(", ".join(sources))
 
 
 def restore_space(stored: dict[str, Any]) -> Space:
     if stored.get("format") != FORMAT:
         raise InputError("This study's space was stored by a newer version of autotune. Upgrade to read it.")
-    source = "the study's space"
 
-    def unpack(items: list[dict[str, Any]]) -> dict[str, Flag]:
-        return {
-            item["name"]: parse_flag(
-                item["name"], item["entry"], source, part=item["part"], listed=item["listed"]
-            )
-            for item in items
-        }
+    def unpack(item: dict[str, Any]) -> tuple[str, Flag]:
+        return item["name"], parse_flag(item["name"], item["entry"], part=item["part"], listed=item["listed"])
 
-    return Space(
-        unpack(stored["flags"]),
-        tuple(parse_constraint(node, source) for node in stored["constraints"]),
-        tuple(parse_expert(node, source) for node in stored["priors"]),
-        unpack(stored["context"]),
-    )
+    with reading("the study's space"):
+        return Space(
+            dict(map(unpack, stored["flags"])),
+            tuple(map(parse_constraint, stored["constraints"])),
+            tuple(map(parse_expert, stored["priors"])),
+            dict(map(unpack, stored["context"])),
+        )
 
 
 def space_differences(old: Space, new: Space) -> list[str]:
-    """A sentence for each difference in what would be searched."""
+    """Return a sentence for each difference in what would be searched."""
     differences = [f"The flag {name} was removed." for name in old.flags if name not in new.flags]
     for name, flag in new.flags.items():
         if name in old.flags:
@@ -93,13 +89,13 @@ class _Builder:
             raise InputError(f"{source} is empty. A space has `flags:`, `include:` or both.")
         if isinstance(document, dict) and not any(section in document for section in _SECTIONS):
             for name in filter(str.isupper, document):
-                raise error_at(source, name, f"{name} belongs under `flags:`, indented.")
-        entry = Entry(document, _SECTIONS, source, document, "a space")
+                raise Mistake(name, f"{name} belongs under `flags:`, indented.")
+        entry = Entry(document, _SECTIONS, document, "a space")
         if (entry.text("format") or "1") != str(FORMAT):
             raise entry.error("format", f"this version of autotune reads spaces of format {FORMAT} only.")
         for part in entry.words("include"):
             if part not in (*PARTS, "all"):
-                raise error_at(source, part, f"the catalogue has no part {part}.{suggest(part, PARTS)}")
+                raise Mistake(part, f"the catalogue has no part {part}.{suggest(part, PARTS)}")
             self.include(part)
         self._exclude(entry)
         flags = document.get("flags") or {}
@@ -110,13 +106,13 @@ class _Builder:
         if len(flags) > MAX_FLAGS:
             raise entry.error("flags", f"there are {len(flags):,} flags; the limit is {MAX_FLAGS}.")
         for name, node in flags.items():
-            flag = _listed_flag(name, node, source)
+            flag = _listed_flag(name, node)
             self._flags[flag.name] = flag
             self._origins.flags[flag.name] = source, name
         for node in entry.items("constraints"):
-            self._origins.constraints.append((parse_constraint(node, source), source, node))
+            self._origins.constraints[parse_constraint(node)] = source, node
         for node in entry.items("priors"):
-            self._origins.experts.append((parse_expert(node, source), source, node))
+            self._origins.experts.append((parse_expert(node), source, node))
 
     def space(self, sources: str) -> Space:
         shipped = catalogue()
@@ -125,14 +121,9 @@ class _Builder:
             raise InputError(f"{sources}: there are no flags. A space has `flags:`, `include:` or both.")
         if len(self._origins.flags) > MAX_FLAGS:
             raise InputError(f"{sources}: there are {len(flags):,} flags; the limit is {MAX_FLAGS}.")
-        constraints = (
-            *(
-                rule
-                for rule in shipped.constraints
-                if rule.id not in self._excluded and any(name in flags for name in rule.names)
-            ),
-            *(rule for rule, _, _ in self._origins.constraints),
-        )
+        kept = (rule for rule in shipped.constraints if rule.id not in self._excluded)
+        relevant = (rule for rule in kept if any(name in flags for name in rule.names))
+        constraints = (*relevant, *self._origins.constraints)
         named = {name for rule in constraints for name in rule.names}
         named |= {name for flag in flags.values() if flag.when for name in flag.when.names}
         context = {
@@ -149,29 +140,29 @@ class _Builder:
         known = [*catalogue().flags, *(rule.id for rule in catalogue().constraints if rule.id)]
         for name in entry.words("exclude"):
             if name not in known:
-                raise error_at(entry.source, name, f"the catalogue has no {name}.{suggest(name, known)}")
+                raise Mistake(name, f"the catalogue has no {name}.{suggest(name, known)}")
             self._excluded.add(name)
 
 
-def _listed_flag(typed: Text, node: Any, source: str) -> Flag:
+def _listed_flag(typed: Text, node: Any) -> Flag:
     name = Text(canonical_name(typed))
     name.line = typed.line
     own = node if isinstance(node, dict) else {} if node is None else {"values": node}
     base = catalogue().flags.get(name)
     if base is None and "arg" not in own:
-        _refuse_misspelling(name, own, source)
+        _refuse_misspelling(name, own)
     inherited = {} if base is None else _inheritance(base, own)
-    flag = parse_flag(name, inherited | own, source, part=base.part if base else "", listed=True)
+    flag = parse_flag(name, inherited | own, part=base.part if base else "", listed=True)
     if not flag.values and ("values" in own or not base or base.status not in ("searched", "dead")):
-        raise error_at(source, name, f"{name} has no values. Give them as `{name}: [a, b]`.")
+        raise Mistake(name, f"{name} has no values. Give them as `{name}: [a, b]`.")
     for value in flag.values if flag.variable == name and "type" not in flag.entry else ():
         if value is not None and (problem := value_problem(name, value)):
-            raise error_at(source, name, f"{name} cannot be {value!r}. {problem}")
+            raise Mistake(name, f"{name} cannot be {value!r}. {problem}")
     return flag
 
 
 def _inheritance(base: Flag, own: dict[str, Any]) -> dict[str, Any]:
-    """The catalogue's entry, less the restraint that applies only to flags which nobody asked for."""
+    """Return the catalogue's entry for a listed flag, less the options that would keep it from a search."""
     entry = {option: value for option, value in base.entry.items() if option not in own}
     if base.status != "dead":
         entry.pop("status", None)
@@ -182,22 +173,22 @@ def _inheritance(base: Flag, own: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
-def _refuse_misspelling(name: Text, own: dict[str, Any], source: str) -> None:
+def _refuse_misspelling(name: Text, own: dict[str, Any]) -> None:
     family = name.partition(".")[0]
     siblings = [known for known in catalogue().flags if known.startswith(f"{family}.")]
     if family == "python" and "." in name:
-        raise error_at(source, name, f"there is no flag {name}.{suggest(name, siblings)}")
+        raise Mistake(name, f"there is no flag {name}.{suggest(name, siblings)}")
     if own.get("description"):
         return
     advice = "If the name is right, give the flag a `description`."
     if family == ALLOCATOR:
         keys = (sibling.partition(".")[2] for sibling in siblings)
         key = name.partition(".")[2]
-        raise error_at(source, name, f"torch's allocator has no option {key}.{suggest(key, keys)} {advice}")
+        raise Mistake(name, f"torch's allocator has no option {key}.{suggest(key, keys)} {advice}")
     if siblings and "." in name:
-        raise error_at(source, name, f"there is no flag {name}.{suggest(name, siblings)}")
+        raise Mistake(name, f"there is no flag {name}.{suggest(name, siblings)}")
     if meant := meant_by(name):
-        raise error_at(source, name, f"no library reads {name}. Did you mean {meant}? {advice}")
+        raise Mistake(name, f"no library reads {name}. Did you mean {meant}? {advice}")
 
 
 def _flag_differences(old: Flag, new: Flag) -> Iterator[str]:

@@ -99,7 +99,7 @@ def narrow(
 
 
 def dead_reason(variable: str, stack: Stack) -> str | None:
-    """Return why this stack's versions do not read a variable, or an allocator key given as `VARIABLE.key`."""
+    """Return why this stack's versions do not read a variable, or an allocator's `VARIABLE.key`."""
     flag = catalogue().flags.get(canonical_name(variable))
     return flag.why_dead(facts_of(stack)) if flag else None
 

@@ -36,7 +36,7 @@ class Space:
             *(
                 Constraint(
                     f"{flag.name} does nothing unless {flag.when}.",
-                    parse_condition({"not": flag.when.data}, flag.name, "when"),
+                    parse_condition({"not": flag.when.data}, "when"),
                     inert=(flag.name,),
                     severity="warning",
                 )
@@ -60,17 +60,15 @@ class Space:
 
     def config_of(self, settings: Settings) -> Config:
         """Return the flags that `settings` gives a value, and as None the variables that it unsets."""
-        values = self._read_back(settings, hidden=())
-        return {name: value for name, value in values.items() if value is not None} | dict.fromkeys(
-            settings.unset
-        )
+        config: Config = {name: text for name, text in self._read_back(settings).items() if text is not None}
+        return config | dict.fromkeys(settings.unset)
 
     def values_in(self, env: Mapping[str, str], argv: Sequence[str] | None) -> Config:
         """Return each flag's value in a job, None if absent. Flags that cannot be seen are left out."""
         hidden = ("python", "args") if argv is None else ("python",)
         return self._read_back(Settings(dict(env), args=tuple(argv or ())), hidden)
 
-    def _read_back(self, settings: Settings, hidden: Sequence[str]) -> Config:
+    def _read_back(self, settings: Settings, hidden: Sequence[str] = ()) -> Config:
         return {
             name: KINDS[flag.kind].read_back(flag, settings)
             for name, flag in self.known.items()
@@ -84,7 +82,7 @@ class Space:
         )
 
     def collection(self, config: Config, domain: Domain) -> tuple[int, int] | None:
-        """Return the interval in steps and the generation of the periodic collection that the job will run."""
+        """Return the interval in steps and the generation of the job's periodic garbage collection."""
         baseline = {dimension.name: dimension.baseline for dimension in domain.dimensions}
         for name, value in (*config.items(), *(item for item in baseline.items() if item[0] not in config)):
             flag = self.flags[name]

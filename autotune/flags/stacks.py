@@ -9,7 +9,7 @@ from typing import Any
 from autotune.errors import InputError, suggest
 from autotune.flags.conditions import STACK_FIELDS, VERSIONS
 from autotune.flags.entries import Entry
-from autotune.flags.yaml_text import error_at, load_yaml
+from autotune.flags.yaml_text import Mistake, load_yaml, reading
 from autotune.records.stack import FACTS, FRAMEWORKS, Stack
 from autotune.scalars import boolean, number
 from autotune.versions import installed, release
@@ -48,12 +48,10 @@ def load_stack(name_or_file: str, torch: str | None = None) -> Stack:
 
     A name describes hardware only, and takes the software that is installed. `torch` overrides either.
     """
+    file = Path(name_or_file)
     named = re.fullmatch(r"(?:([1-9][0-9]{0,5})x)?(\w+)", name_or_file.lower())
-    stack = (
-        _named(name_or_file, *named.groups())
-        if named and not Path(name_or_file).is_file()
-        else _read(name_or_file)
-    )
+    with reading(name_or_file):
+        stack = _named(name_or_file, *named.groups()) if named and not file.is_file() else _read(file)
     return _completed(replace(stack, torch=torch or stack.torch))
 
 
@@ -126,10 +124,10 @@ def _named(name: str, digits: str | None, model: str) -> Stack:
     )
 
 
-def _read(source: str) -> Stack:
-    document = load_yaml(Path(source))
-    entry = Entry(document, (*STACK_FIELDS, "facts", *FACTS), source, document, "a stack")
-    nested = Entry(document.get("facts") or {}, FACTS, source, entry.place("facts"), "facts")
+def _read(file: Path) -> Stack:
+    document = load_yaml(file)
+    entry = Entry(document, (*STACK_FIELDS, "facts", *FACTS), document, "a stack")
+    nested = Entry(document.get("facts") or {}, FACTS, entry.place("facts"), "facts")
     fields: dict[str, Any] = {}
     facts = {}
     for owner in (entry, nested):
@@ -140,7 +138,7 @@ def _read(source: str) -> Stack:
             if name in ("te", "nccl") and (value.lower() == "none" or boolean(value) is False):
                 continue
             if problem := fact_problem(name, value):
-                raise error_at(source, name, problem)
+                raise Mistake(name, problem)
             if name in FACTS:
                 facts[str(name)] = value
             else:

@@ -7,6 +7,7 @@ Here the only scalar that is not a `Text` is a bare `null`, `~` or nothing at al
 import json
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,24 @@ class Entries(dict[Text, Any]):
     line: int = 0
 
 
+class Mistake(InputError):
+    """What is wrong with a node, or with the line of that number. `reading` adds the file and the line."""
+
+    def __init__(self, node: object, message: str) -> None:
+        super().__init__(message)
+        self.line = node if isinstance(node, int) else getattr(node, "line", 0)
+
+
+@contextmanager
+def reading(source: object) -> Iterator[None]:
+    """Turn a `Mistake` into an error that names `source` and the line."""
+    try:
+        yield
+    except Mistake as mistake:
+        place = f"{source}, line {mistake.line}" if mistake.line else source
+        raise InputError(f"{place}: {mistake}") from None
+
+
 def load_yaml(path: Path) -> Any:
     """Return the file's one document, as `Entries`, `Items`, `Text` and None."""
     return parse_yaml(read_text(path), str(path))
@@ -51,28 +70,24 @@ def load_yaml(path: Path) -> Any:
 def parse_yaml(text: str, source: str) -> Any:
     """Return the one document in `text`, which may have stray bytes in its comments only."""
     documents = [document for document in parse_documents(text, source) if document is not None]
-    if STRAY_BYTE in text or _HIDDEN_BREAK.search(text):
-        _refuse_stray_bytes(text, source)
-    if len(documents) > 1:
-        raise error_at(source, documents[1], "a second YAML document starts here. Remove the `---` above it.")
+    with reading(source):
+        if STRAY_BYTE in text or _HIDDEN_BREAK.search(text):
+            _refuse_stray_bytes(text)
+        if len(documents) > 1:
+            raise Mistake(documents[1], "a second YAML document starts here. Remove the `---` above it.")
     return documents[0] if documents else None
 
 
 def parse_documents(text: str, source: str) -> list[Any]:
     try:
-        return _Builder(_events(text), source).documents()
+        with reading(source):
+            return _Builder(_events(text)).documents()
     except yaml.MarkedYAMLError as error:
         raise InputError(_syntax_message(error, text, source)) from None
     except yaml.reader.ReaderError as error:
         character = chr(error.character)
         line = text.partition(character)[0].count("\n") + 1
         raise InputError(f"{source}, line {line}: YAML cannot hold the character {character!r}.") from None
-
-
-def error_at(source: str, node: object, message: str) -> InputError:
-    """Return an error that names the file, and the line of `node` if it has one."""
-    line = getattr(node, "line", 0)
-    return InputError(f"{source}, line {line}: {message}" if line else f"{source}: {message}")
 
 
 def plain(node: Any) -> Any:
@@ -106,22 +121,21 @@ def _json_events(text: str) -> Iterator[Any]:
                 yield yaml.ScalarEvent(None, None, (True, True), value, mark, mark, style)
 
 
-def _refuse_stray_bytes(text: str, source: str) -> None:
+def _refuse_stray_bytes(text: str) -> None:
     lines = text.split("\n")
     for event in _events(text):
         if STRAY_BYTE in getattr(event, "value", ""):  # it may also be written as an escape, which is meant
             for number, line in enumerate(lines[_line(event) - 1 : event.end_mark.line + 1], _line(event)):
                 if STRAY_BYTE in line:
-                    raise InputError(f"{source}, line {number}: a value {STRAY_BYTE_ADVICE}")
+                    raise Mistake(number, f"a value {STRAY_BYTE_ADVICE}")
                 if hidden := _HIDDEN_BREAK.search(line):
                     advice = f"Remove it, or write it in double quotes as \\u{ord(hidden[0]):04x}."
-                    raise InputError(f"{source}, line {number}: a value has a hidden line break. {advice}")
+                    raise Mistake(number, f"a value has a hidden line break. {advice}")
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any], source: str) -> None:
+    def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
-        self._source = source
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._size = 0
 
@@ -130,7 +144,7 @@ class _Builder:
 
     def _node(self, event: Any, depth: int) -> Any:
         if depth > _MAX_DEPTH:
-            raise self._error(event, f"nested deeper than the limit of {_MAX_DEPTH} levels.")
+            raise Mistake(_line(event), f"nested deeper than the limit of {_MAX_DEPTH} levels.")
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event)
         size_before = self._size
@@ -152,13 +166,13 @@ class _Builder:
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
-            raise self._error(
-                event, f"*{event.anchor} refers to no anchor above it. If it is text, quote it."
+            raise Mistake(
+                _line(event), f"*{event.anchor} refers to no anchor above it. If it is text, quote it."
             )
         node, size = self._anchors[event.anchor]
         self._size += size
         if self._size > MAX_BYTES:
-            raise self._error(event, f"aliases make it larger than the limit of {MAX_BYTES / 1e6:g} MB.")
+            raise Mistake(_line(event), f"aliases make it larger than the limit of {MAX_BYTES / 1e6:g} MB.")
         return node
 
     def _table(self, depth: int) -> Entries:
@@ -166,17 +180,17 @@ class _Builder:
         for event in self._children():
             key = _text(event) if isinstance(event, yaml.ScalarEvent) else self._node(event, depth)
             if not isinstance(key, Text):
-                raise self._error(event, "a name must be text. If it has brackets or braces, quote it.")
+                raise Mistake(_line(event), "a name must be text. If it has brackets or braces, quote it.")
             self._size += len(key) + 1
             value = self._node(next(self._events), depth)
             if key == "<<" and not key.quoted:
                 for other in value if isinstance(value, list) else [value]:
                     if not isinstance(other, Entries):
-                        raise self._error(event, "`<<` merges only `name: value` entries.")
+                        raise Mistake(_line(event), "`<<` merges only `name: value` entries.")
                     merged.update({name: item for name, item in other.items() if name not in merged})
             elif key in table:
                 first = next(name for name in table if name == key)
-                raise self._error(event, f"{key} is already given on line {first.line}.")
+                raise Mistake(_line(event), f"{key} is already given on line {first.line}.")
             else:
                 table[key] = value
         table.update({name: item for name, item in merged.items() if name not in table})
@@ -185,9 +199,6 @@ class _Builder:
     def _children(self) -> Iterator[Any]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield event
-
-    def _error(self, event: Any, message: str) -> InputError:
-        return InputError(f"{self._source}, line {_line(event)}: {message}")
 
 
 def _line(event: Any) -> int:
@@ -213,6 +224,8 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
         advice = "Indent with spaces, not tabs."
     elif "\xa0" in line:
         advice = "Replace its non-breaking spaces with ordinary ones."
+    elif line.lstrip().startswith("//"):
+        advice = "Remove the comment: JSON has none, and YAML's start with #."
     elif line.startswith("```"):
         advice = "Remove the Markdown fence."
     elif "simple key" in context:

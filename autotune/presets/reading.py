@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from autotune.errors import InputError, suggest
 from autotune.files import read_text
-from autotune.flags.yaml_text import Entries, Text, error_at, parse_yaml, plain
+from autotune.flags.yaml_text import Entries, Mistake, Text, parse_yaml, plain, reading
 from autotune.masking import mask
 from autotune.presets.writing import FORMAT
 from autotune.records.config import Settings
@@ -38,13 +38,12 @@ _log = logging.getLogger("autotune")
 
 
 def load_preset(path: str | Path) -> Preset:
-    """The preset in a YAML or JSON file, in a study folder, or in a shell or env file of variables."""
+    """Return the preset in a YAML or JSON file, in a study folder, or in a shell or env file of variables."""
     file = preset_file(path)
     text = read_text(file)
-    if file.suffix.lower() in (".yaml", ".yml", ".json") or _LOOKS_LIKE_YAML.search(text):
-        preset = _Document(str(file)).preset(parse_yaml(text, str(file)))
-    else:
-        preset = Preset(_variables(text, file))
+    with reading(file):
+        is_document = file.suffix.lower() in (".yaml", ".yml", ".json") or _LOOKS_LIKE_YAML.search(text)
+        preset = _preset(parse_yaml(text, str(file))) if is_document else Preset(_variables(text, file))
     count = len(preset.settings.env) + len(preset.settings.unset) + len(preset.settings.python)
     _check_count(max(count, len(preset.flags)), file)
     return preset
@@ -78,7 +77,7 @@ def _variables(text: str, file: Path) -> Settings:
         last = {found.name: found for found in assignments if found.exported}
         if private := dict.fromkeys(found.name for found in assignments if found.name not in last):
             _log.warning(f"{file}: left out, because the script does not export them: {', '.join(private)}.")
-    args = _args(last.pop(ARGS_VARIABLE, None), file)
+    args = _args(last.pop(ARGS_VARIABLE)) if ARGS_VARIABLE in last else ()
     contested = {found.name for found in assignments if found.value != last.get(found.name, found).value}
     values = {}
     for name, found in last.items():
@@ -104,153 +103,137 @@ def _variables(text: str, file: Path) -> Settings:
     )
 
 
-def _args(found: Assignment | None, file: Path) -> tuple[str, ...]:
-    if not found or not found.value:
-        return ()
+def _args(found: Assignment) -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(found.value))
+        return tuple(shlex.split(found.value or ""))
     except ValueError:
-        raise InputError(
-            f"{file}, line {found.line}: {found.name} has a quote that is never closed."
-        ) from None
+        raise Mistake(found, f"{found.name} has a quote that is never closed.") from None
 
 
-class _Document:
-    def __init__(self, source: str) -> None:
-        self._source = source
+def _preset(root: Any) -> Preset:
+    if not isinstance(root, dict):
+        raise Mistake(root, "not a preset. One starts with `format: 1`, and has variables under `env`.")
+    _check_format(root)
+    for key in root:
+        if key not in _KEYS:
+            advice = " Indent variables under `env`." if key.isupper() else suggest(key, _KEYS)
+            raise Mistake(key, f"a preset has no field {key}.{advice}")
+    if "env" not in root:
+        raise Mistake(None, "`env` is missing. If there are no variables, write `env: {}`.")
+    verdict, evidence = root.get("verdict"), root.get("evidence")
+    if verdict is not None and verdict not in get_args(Verdict):
+        raise Mistake(verdict, f"unknown verdict {verdict}.{suggest(str(verdict), get_args(Verdict))}")
+    return Preset(
+        settings=_settings(root),
+        verdict=plain(verdict),
+        flags=_typed(root.get("flags") or {}, dict[str, str | None], "flags"),
+        descriptions=_typed(root.get("descriptions") or {}, dict[str, str], "descriptions"),
+        evidence=_typed(evidence, Evidence, "evidence") if evidence else None,
+        workload=_fields(root, "workload", Workload),
+        stack=_fields(root, "stack", Stack),
+    )
 
-    def preset(self, root: Any) -> Preset:
-        if not isinstance(root, Entries):
-            raise self._error(
-                root, "not a preset. One starts with `format: 1`, and has variables under `env`."
-            )
-        self._check_format(root)
-        for key in root:
-            if key not in _KEYS:
-                advice = " Indent variables under `env`." if key.isupper() else suggest(key, _KEYS)
-                raise self._error(key, f"a preset has no field {key}.{advice}")
-        parts = {str(key): value for key, value in root.items()}
-        if "env" not in parts:
-            raise self._error(None, "`env` is missing. If there are no variables, write `env: {}`.")
-        verdict = parts.get("verdict")
-        if verdict is not None and verdict not in get_args(Verdict):
-            raise self._error(
-                verdict, f"unknown verdict {verdict}.{suggest(str(verdict), get_args(Verdict))}"
-            )
-        return Preset(
-            settings=self._settings(parts),
-            verdict=plain(verdict),
-            flags=self._typed(parts.get("flags") or {}, dict[str, str | None], "flags"),
-            descriptions=self._typed(parts.get("descriptions") or {}, dict[str, str], "descriptions"),
-            evidence=self._evidence(parts.get("evidence")),
-            workload=self._fields(parts, "workload", Workload),
-            stack=self._fields(parts, "stack", Stack),
+
+def _check_format(root: dict[str, Any]) -> None:
+    number = root.get("format")
+    if number is None:
+        raise Mistake(None, f"`format` is missing. Start the preset with `format: {FORMAT}`.")
+    whole = _WHOLE.fullmatch(str(number))
+    if not whole:
+        raise Mistake(number, f"the format must be {FORMAT}, not {number}.")
+    if int(whole[1]) > FORMAT:
+        raise Mistake(
+            number, f"format {number} is newer than this autotune reads ({FORMAT}). Upgrade autotune."
         )
 
-    def _check_format(self, root: Entries) -> None:
-        number = root.get(Text("format"))
-        if number is None:
-            raise self._error(None, f"`format` is missing. Start the preset with `format: {FORMAT}`.")
-        whole = _WHOLE.fullmatch(str(number))
-        if not whole:
-            raise self._error(number, f"the format must be {FORMAT}, not {number}.")
-        if int(whole[1]) > FORMAT:
-            raise self._error(
-                number, f"format {number} is newer than this autotune reads ({FORMAT}). Upgrade autotune."
-            )
 
-    def _settings(self, parts: dict[str, Any]) -> Settings:
-        env = {}
-        for name, value in self._table(parts, "env").items():
-            if value is None:
-                raise self._error(
-                    name, f'{name} has no value. Write "" if it is empty, or list it in `unset`.'
-                )
-            env[self._name(name)] = self._text(value, name)
-        unset = [self._name(name) for name in self._list(parts, "unset")]
-        for name in self._list(parts, "unset"):
-            if name in env:
-                raise self._error(name, f"{name} is in both `env` and `unset`.")
-        if isinstance(args := parts.get("args"), Text) and " " in args:
-            raise self._error(args, '`args` must be a list of words, such as ["--batch", "8"].')
-        return Settings(
-            env=env,
-            unset=tuple(dict.fromkeys(unset)),
-            args=tuple(self._text(word, "an argument") for word in self._list(parts, "args")),
-            python=self._python(self._table(parts, "python")),
-        )
+def _settings(parts: dict[str, Any]) -> Settings:
+    env = {}
+    for name, value in _table(parts, "env").items():
+        if value is None:
+            raise Mistake(name, f'{name} has no value. Write "" if it is empty, or list it in `unset`.')
+        env[_name(name)] = _text(value, name)
+    unset = [_name(name) for name in _list(parts, "unset")]
+    for name in _list(parts, "unset"):
+        if name in env:
+            raise Mistake(name, f"{name} is in both `env` and `unset`.")
+    if isinstance(args := parts.get("args"), Text) and " " in args:
+        raise Mistake(args, '`args` must be a list of words, such as ["--batch", "8"].')
+    return Settings(
+        env=env,
+        unset=tuple(dict.fromkeys(unset)),
+        args=tuple(_text(word, "an argument") for word in _list(parts, "args")),
+        python=_python(_table(parts, "python")),
+    )
 
-    def _python(self, table: Entries) -> dict[str, int]:
-        python: dict[str, int] = {}
-        for name, value in table.items():
-            typed = value.lower() if isinstance(value, str) else ""
-            if name not in _PYTHON:
-                raise self._error(name, f"unknown Python setting {name}.{suggest(name, _PYTHON)}")
-            if name != "gc_freeze":
-                whole = _WHOLE.fullmatch(typed.replace("_", ""))
-                if not whole:
-                    raise self._error(name, f"{name} must be a whole number from 1 to 999999999.")
-                python[str(name)] = int(whole[1])
-            elif boolean(typed) is None:
-                raise self._error(name, "gc_freeze must be true or false.")
-            elif boolean(typed):
-                python["gc_freeze"] = True
-        return python
 
-    def _evidence(self, node: Any) -> Evidence | None:
-        evidence: Evidence | None = self._typed(node, Evidence, "evidence") if node else None
-        return evidence
+def _python(table: Entries) -> dict[str, int]:
+    python: dict[str, int] = {}
+    for name, value in table.items():
+        typed = value.lower() if isinstance(value, str) else ""
+        if name not in _PYTHON:
+            raise Mistake(name, f"unknown Python setting {name}.{suggest(name, _PYTHON)}")
+        if name != "gc_freeze":
+            whole = _WHOLE.fullmatch(typed.replace("_", ""))
+            if not whole:
+                raise Mistake(name, f"{name} must be a whole number from 1 to 999999999.")
+            python[str(name)] = int(whole[1])
+        elif boolean(typed) is None:
+            raise Mistake(name, "gc_freeze must be true or false.")
+        elif boolean(typed):
+            python["gc_freeze"] = True
+    return python
 
-    def _fields(self, parts: dict[str, Any], key: str, record: type) -> dict[str, Any]:
-        """Fields that a later version added stay text."""
-        types = get_type_hints(record)
-        return {
-            str(name): self._typed(value, types.get(name, Any), f"{key}.{name}")
-            for name, value in self._table(parts, key).items()
-            if value is not None
-        }
 
-    def _typed(self, node: Any, kind: Any, label: str) -> Any:
-        try:
-            return TypeAdapter(kind).validate_python(plain(node))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            for step in problem["loc"]:
-                if step in (
-                    range(len(node)) if isinstance(node, list) else node if isinstance(node, dict) else ()
-                ):
-                    node, label = node[step] or node, f"{label}.{step}"
-            raise self._error(node, f"{label} is wrong: {problem['msg']}.") from None
+def _fields(parts: dict[str, Any], key: str, record: type) -> dict[str, Any]:
+    """Return the entries under `key`, typed as the fields of `record`. Unknown ones stay text."""
+    types = get_type_hints(record)
+    return {
+        str(name): _typed(value, types.get(name, Any), f"{key}.{name}")
+        for name, value in _table(parts, key).items()
+        if value is not None
+    }
 
-    def _table(self, parts: dict[str, Any], key: str) -> Entries:
-        node = parts.get(key) or Entries()
-        if not isinstance(node, Entries):
-            raise self._error(
-                node, f"`{key}` must hold `name: value` entries, with a space after each colon."
-            )
-        return node
 
-    def _list(self, parts: dict[str, Any], key: str) -> list[Any]:
-        node = parts.get(key) or []
-        if isinstance(node, Entries):
-            raise self._error(node, f"`{key}` must be a list.")
-        if isinstance(node, list) and None in node:
-            raise self._error(node, f"`{key}` has an empty or null item. Quote it if it is text.")
-        return node if isinstance(node, list) else [node]
+def _typed(node: Any, kind: Any, label: str) -> Any:
+    try:
+        return TypeAdapter(kind).validate_python(plain(node))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        for step in problem["loc"]:
+            steps = range(len(node)) if isinstance(node, list) else node if isinstance(node, dict) else ()
+            if step in steps:
+                node, label = node[step] or node, f"{label}.{step}"
+        raise Mistake(node, f"{label} is wrong: {problem['msg']}.") from None
 
-    def _name(self, node: Any) -> str:
-        if not isinstance(node, str) or not re.fullmatch(NAME, node):
-            raise self._error(node, f"{plain(node)!r} is not a variable's name: use letters, digits and _.")
-        return str(node)
 
-    def _text(self, node: Any, label: str) -> str:
-        if not isinstance(node, Text):
-            raise self._error(node, f"{label} must be text. Put it in quotes.")
-        if not node.quoted and _CURLY.match(node):
-            raise self._error(node, f"{label} {_CURLY_ADVICE}")
-        if "\0" in node:
-            raise self._error(node, f"{label} holds a NUL character, which no process can be given.")
-        return str(node)
+def _table(parts: dict[str, Any], key: str) -> Entries:
+    node = parts.get(key) or Entries()
+    if not isinstance(node, Entries):
+        raise Mistake(node, f"`{key}` must hold `name: value` entries, with a space after each colon.")
+    return node
 
-    def _error(self, node: object, message: str) -> InputError:
-        return error_at(self._source, node, message)
+
+def _list(parts: dict[str, Any], key: str) -> list[Any]:
+    node = parts.get(key) or []
+    if isinstance(node, Entries):
+        raise Mistake(node, f"`{key}` must be a list.")
+    if isinstance(node, list) and None in node:
+        raise Mistake(node, f"`{key}` has an empty or null item. Quote it if it is text.")
+    return node if isinstance(node, list) else [node]
+
+
+def _name(node: Any) -> str:
+    if not isinstance(node, str) or not re.fullmatch(NAME, node):
+        raise Mistake(node, f"{plain(node)!r} is not a variable's name: use letters, digits and _.")
+    return str(node)
+
+
+def _text(node: Any, label: str) -> str:
+    if not isinstance(node, Text):
+        raise Mistake(node, f"{label} must be text. Put it in quotes.")
+    if not node.quoted and _CURLY.match(node):
+        raise Mistake(node, f"{label} {_CURLY_ADVICE}")
+    if "\0" in node:
+        raise Mistake(node, f"{label} holds a NUL character, which no process can be given.")
+    return str(node)

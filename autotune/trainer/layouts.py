@@ -57,7 +57,7 @@ class Layout:
 
 
 def cpu_layout(shape: Shape, wishes: Wishes, stack: Stack) -> Layout:
-    """A model whose step takes some tens of milliseconds, on as few ranks as show the layout."""
+    """Return a model whose step takes some tens of milliseconds, on as few ranks as show the layout."""
     _require_te(wishes, "it needs a CUDA GPU and there is none")
     chosen, nodes, notes = wishes.recipe | _TE_OFF, stack.nodes or 1, []
     if chosen.get("attention") == "fused":
@@ -101,13 +101,13 @@ def _narrow(shape: Shape) -> Shape:
 
 
 def _shallow(shape: Shape) -> Shape:
-    """A checkpoint fixes the width, so only layers can go."""
+    """Return the shape with as many layers as suit a CPU. A checkpoint fixes the width."""
     room = (_CPU_CHECKPOINT_PARAMETERS - shape.outer_parameters) // shape.layer_parameters
     return replace(shape, layers=min(shape.layers, max(room, 1)))
 
 
 def gpu_layout(shape: Shape, wishes: Wishes, stack: Stack) -> Layout:
-    """The first layout that holds every layer; failing that, the one that holds the most."""
+    """Return the first layout that holds every layer; failing that, the one that holds the most."""
     if stack.te is None:
         _require_te(wishes, "it is not installed")
     elif is_older(stack.te, _OLDEST_TE):
@@ -145,7 +145,7 @@ def gpu_layout(shape: Shape, wishes: Wishes, stack: Stack) -> Layout:
 
 
 def _candidates(shape: Shape, wishes: Wishes, stack: Stack) -> Iterator[Layout]:
-    """In order of preference: training every weight before LoRA, and less tensor parallelism before more."""
+    """Yield layouts, best first: every weight before LoRA, and less tensor parallelism before more."""
     nodes, gpus, chosen = stack.nodes or 1, stack.gpus_per_node or 1, wishes.recipe
     sizes = [chosen["tp"]] if "tp" in chosen else [tp for tp in (1, 2, 4, 8) if gpus % tp == 0]
     for lora in [chosen["lora"]] if "lora" in chosen else [0, _LORA_RANK]:

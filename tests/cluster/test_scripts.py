@@ -136,6 +136,12 @@ def test_the_ray_job_runs_the_search_as_typed_on_its_volume(cli, tmp_path):
     assert run.stdout.decode().split("\0")[:-1] == expected
 
 
+def test_the_ray_job_keeps_characters_that_yaml_takes_for_line_breaks():
+    word = "a\x85b\u2028c\u2029"
+    _, config, _ = yaml.safe_load_all(ray_job(search_of(word), JOB, "image", None).text)
+    assert word in config["data"]["search.sh"]
+
+
 def test_the_ray_job_fits_kuberays_schema():
     schema = json.loads(Path(__file__).with_name("rayjob_schema.json").read_text())
     *_, job = yaml.safe_load_all(ray_job(search_of("train"), JOB, "image", None).text)

@@ -34,7 +34,7 @@ def nccl_conf(draft: Draft) -> str:
 
 
 def deepspeed(draft: Draft) -> str:
-    """No comments and no blank lines: either crashes the launcher."""
+    """Return a .deepspeed_env. It has no comments and no blank lines, since either crashes the launcher."""
     draft.refuse(r"[\r\n]|\A\s|\s\Z", "the launcher reads one line for each variable, and trims it")
     draft.refuse(r'["$`\\%]', 'the launcher lets pdsh and a shell interpret " $ ` \\ and %')
     draft.only_variables()

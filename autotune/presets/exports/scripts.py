@@ -24,7 +24,7 @@ def sh(draft: Draft) -> str:
 
 
 def sbatch(draft: Draft) -> str:
-    """`export` lines, since `--export` cuts a value at its first comma."""
+    """Return `export` lines for a batch script, since `--export` cuts a value at its first comma."""
     settings = draft.preset.settings
     body = [
         *_variables(draft),
@@ -98,7 +98,7 @@ def _variables(draft: Draft) -> list[str]:
 
 
 def _args(draft: Draft, gc_args: Sequence[str] = ()) -> list[str]:
-    """Always defined, so that a launch script need not change with the preset."""
+    """Return the export of the arguments, even of none, so that a launch script suits any preset."""
     words = [*draft.preset.settings.args, *gc_args]
     joined = shlex.join(words)
     use = f"COMMAND ${ARGS_VARIABLE}" if joined == " ".join(words) else f'eval "COMMAND ${ARGS_VARIABLE}"'

@@ -30,7 +30,7 @@ def assignments_in(path: Path, text: str) -> list[Assignment]:
 
 
 def _embedded(script: str, first_line: int) -> Iterator[Assignment]:
-    """From shell text inside another file."""
+    """Yield the assignments of shell text that stands inside another file."""
     for found in read_assignments(script) if "=" in script else ():
         yield replace(
             found, line=found.line + first_line - 1, known=found.known and "{{" not in (found.value or "")
@@ -45,7 +45,7 @@ def _starts_with_from(text: str) -> bool:
 
 
 def _dockerfile(text: str) -> Iterator[Assignment]:
-    """Rewritten line for line as a shell script, whose quoting and expansion it shares."""
+    """Return a Dockerfile's assignments, by rewriting it line for line as a shell script."""
     lines: list[str] = []
     build_arguments = set()
     continued = kept = False
