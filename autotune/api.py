@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from optuna.samplers import BaseSampler
+
 from autotune.errors import InputError, suggest
 from autotune.options import OPTIONS, request_of
 from autotune.records.preset import Preset
@@ -26,6 +28,8 @@ def tune(command: Sequence[str] = (), *, study: str | Path | None = None, **opti
         if isinstance(value, Mapping):
             options[name] = [f"{key}={item}" for key, item in value.items()]
     sampler = None if isinstance(options.get("sampler"), str) else options.pop("sampler", None)
+    if sampler is not None and not isinstance(sampler, BaseSampler):
+        raise InputError(f"sampler takes a name or an Optuna sampler, not {sampler!r}.")
     return search(
         request_of(command, options), Path(study) if study else None, Progress(), (), sampler
     ).preset

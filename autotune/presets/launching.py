@@ -71,7 +71,10 @@ def cache_name(source: str) -> str:
 
 def _stack_here(preset: Preset) -> dict[str, object]:
     """Return this machine's stack, less the counts of nodes and GPUs where only the job knows them."""
-    here = asdict(this_machine())
+    try:
+        here = asdict(this_machine())
+    except AutotuneError:  # a failing nvidia-smi must not keep the real run from starting
+        return {}
     here["nodes"] = os.environ.get("SLURM_JOB_NUM_NODES")
     if here["gpus_per_node"] >= preset.stack.get("gpus_per_node", 0):
         del here["gpus_per_node"]

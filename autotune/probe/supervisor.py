@@ -25,8 +25,9 @@ from autotune.errors import AutotuneError
 from autotune.hook.protection import Protection
 from autotune.probe import processes
 from autotune.probe.file_watch import FileWatch, read_journal
-from autotune.probe.machine import visible_gpus
+from autotune.probe.machine import Gpu, visible_gpus
 from autotune.probe.output import Log, Output
+from autotune.probe.srun import is_srun
 from autotune.probe.staging import ProbePaths, stage, write_rule
 from autotune.records.config import Settings
 from autotune.records.events import Exit
@@ -62,7 +63,7 @@ class Supervisor:
             order = self._orders.popleft()
             spec = ProbeSpec(**order["spec"] | {"settings": Settings(**order["spec"]["settings"])})
             try:
-                if reason := self._gpus_busy(order["env"]):
+                if reason := self._gpus_busy(order["env"], is_srun(spec.command)):
                     ending = {"reason": reason}
                 else:
                     with contextlib.ExitStack() as cleanup:
@@ -76,12 +77,10 @@ class Supervisor:
         with contextlib.suppress(OSError):
             self._owner.sendall(self._outbox)
 
-    def _gpus_busy(self, env: dict[str, str]) -> str | None:
-        """Waits for an earlier job's memory to be given back, and says why if it never is."""
+    def _gpus_busy(self, env: dict[str, str], runs_elsewhere: bool) -> str | None:
+        """Wait for an earlier job's memory to be given back, and return why if it never is."""
         deadline = time.monotonic() + float(env.get("AUTOTUNE_GPU_WAIT_S", GPU_WAIT_S))
-        while busy := [
-            g for g in visible_gpus(env) if (g.used_mib or 0) > max(1024, (g.total_mib or 0) / 20)
-        ]:
+        while busy := _busy_gpus(env, runs_elsewhere):
             if self._stop or time.monotonic() > deadline:
                 return f"another process holds {busy[0].used_mib:.0f} MiB of GPU {busy[0].index}"
             self._wait([], 0.5)
@@ -214,6 +213,14 @@ class Supervisor:
 
     def _on_signal(self, *_: object) -> None:
         self._stop = self._closing = self._signalled = True
+
+
+def _busy_gpus(env: dict[str, str], runs_elsewhere: bool) -> list[Gpu]:
+    with contextlib.suppress(*[AutotuneError] * runs_elsewhere):  # a login node may have no driver
+        return [
+            gpu for gpu in visible_gpus(env) if (gpu.used_mib or 0) > max(1024, (gpu.total_mib or 0) / 20)
+        ]
+    return []
 
 
 class _MemoryWatch:

@@ -45,6 +45,7 @@ FACTS = {
     "moe": "true or false",
     "lora": "true or false",
     "uses_te": "true if the model has Transformer Engine layers",
+    "te_attention": "the attention backend that Transformer Engine logs: flash, fused or unfused",
     "fp8": "the FP8 recipe: none, delayed, current, blockwise or mxfp8",
     "fp8_attention": "true or false",
     "fp8_param_gather": "true or false",

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from autotune import files
 from autotune.errors import AutotuneError, InputError
+from autotune.measure.outcome import abandoned
 from autotune.records.config import Config, Dimension
 from autotune.records.probe import Probe
 from autotune.records.study import Setup, State
@@ -74,7 +75,7 @@ class Study:
         if not self.journal_path.exists():
             return []
         _, probes = self._read_journal(JournalReader(self.journal_path))
-        return probes if self._live else [_closed(probe) for probe in probes]
+        return probes if self._live else [abandoned(probe) for probe in probes]
 
     @property
     def enqueued(self) -> list[Config]:
@@ -216,7 +217,7 @@ class LiveStudy(Study):
             self._trials, self.probes = self._read_journal(Journal(self.journal_path, self._reserve))
         for trial, probe in zip(self._trials.frozen(), self.probes, strict=True):
             if not trial.state.is_finished():
-                self.finish(_closed(probe))
+                self.finish(abandoned(probe))
 
     def _connect(self, url: str, must_restore: bool) -> None:
         from autotune.study.database import Database, same_launch  # SQLAlchemy is slow to import
@@ -264,12 +265,6 @@ class LiveStudy(Study):
 
 def _text_of(setup: Setup) -> str:
     return json.dumps({"format": FORMAT, **dataclasses.asdict(setup)}, indent=1) + "\n"
-
-
-def _closed(probe: Probe) -> Probe:
-    if probe.outcome != "running":
-        return probe
-    return dataclasses.replace(probe, outcome="interrupted", reason="the search was killed")
 
 
 def _fault(error: Exception) -> str:

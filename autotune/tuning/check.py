@@ -86,8 +86,6 @@ def _findings(probe: Probe, calibration: Calibration, readings: Readings) -> Ite
         yield slow
     if calibration.stack.facts.get("network") == "socket" and (calibration.stack.nodes or 1) > 1:
         yield "NCCL uses TCP sockets between nodes. If they have InfiniBand, RoCE or EFA, mend that first."
-    if calibration.stack.facts.get("te_attention") == "unfused":
-        yield "Transformer Engine fell back to unfused attention, which is slow. NVTE_DEBUG_LEVEL=2 logs why."
     if probe.host_growth_bytes:
         yield f"Host memory grows steadily, by {probe.host_growth_bytes / 2**20:.1f} MiB a step."
 

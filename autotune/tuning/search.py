@@ -56,9 +56,11 @@ def search(
 
 def resume(folder: Path, given: Request, progress: Progress) -> Result:
     """Repeat the stored search, from the folder in which it was started, with the few options `given`."""
-    folder = folder.absolute() if not _started_here(folder) else folder
+    if given.storage:
+        Study.restore(folder, given.storage)
     old = Study.open(folder).setup
     assert old is not None
+    folder = folder if old.cwd == os.getcwd() else folder.absolute()
     if any(MASK in word for word in (*old.request.command, *old.request.probe_args)):
         raise InputError(
             f"The command of {folder} holds a secret, which was not stored. Repeat the search command."
@@ -81,18 +83,8 @@ def resume(folder: Path, given: Request, progress: Progress) -> Result:
             changes := space_differences(space, load_space(request.spaces))
         ):
             raise InputError(messages.changed(folder, changes))
-        return _run(
-            cleanup.enter_context(Study.acquire(folder, given.storage)),
-            request,
-            space,
-            progress,
-            old.invocation,
-        )
-
-
-def _started_here(folder: Path) -> bool:
-    setup = Study.open(folder).setup
-    return setup is not None and setup.cwd == os.getcwd()
+        study = cleanup.enter_context(Study.acquire(folder, given.storage))
+        return _run(study, request, space, progress, old.invocation)
 
 
 def _same_files(old: Setup, request: Request) -> bool:
@@ -116,8 +108,9 @@ def _run(
         _clear_strays(study)
     is_known = old and old.request.warm_starts == request.warm_starts
     priors = old.priors if old and is_known else warm_starts(request.warm_starts, space)
-    goal = Goal(request.seed, request.min_gain)
-    with open_session(study, request, space, partial(narrow_for, space=space), goal, progress) as session:
+    goal = Goal(request.seed, request.min_gain, sampler=sampler or request.sampler)
+    narrow = partial(narrow_for, space=space, enqueued=study.enqueued)
+    with open_session(study, request, space, narrow, goal, progress) as session:
         session.setup = replace(session.setup, priors=priors, invocation=mask_command(invocation))
         if old and old.survey:
             session.setup = _continued(study, old, session.setup, progress)

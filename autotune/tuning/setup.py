@@ -14,9 +14,10 @@ from autotune.presets.reading import load_preset
 from autotune.probe.frameworks import prepare
 from autotune.probe.readers.reader import check_step_regex
 from autotune.probe.srun import is_srun
-from autotune.records.config import Prior
+from autotune.records.config import Config, Prior
 from autotune.records.stack import Stack
 from autotune.records.study import Request, Setup, Workload
+from autotune.search.proposers import check_sampler
 from autotune.trainer.planning import plan_workload
 from autotune.tuning import identity
 
@@ -29,6 +30,8 @@ def check_request(request: Request, launching: bool = True) -> None:
         raise InputError("--trainer sets options of the built-in trainer, so it needs --model.")
     if request.job_steps and request.objective != "job-time":
         raise InputError("--job-steps belongs with --objective job-time.")
+    if request.sampler is not None:
+        check_sampler(request.sampler)
     if request.step_regex is not None:
         check_step_regex(request.step_regex)
     if request.command:
@@ -86,7 +89,8 @@ def warm_starts(sources: Sequence[str], space: Space) -> tuple[Prior, ...]:
     )
 
 
-def narrow_for(setup: Setup, space: Space) -> Narrowed:
+def narrow_for(setup: Setup, space: Space, enqueued: Sequence[Config] = ()) -> Narrowed:
+    """Return what is searched for this job. Warm starts, and enqueued trials that fit, are tried first."""
     request, survey = setup.request, setup.survey
     stack = (
         survey.stack if survey else replace(setup.machine, facts=setup.machine.facts | setup.workload.facts)
@@ -102,4 +106,7 @@ def narrow_for(setup: Setup, space: Space) -> Narrowed:
         objective=request.objective,
         allow_precision=request.allow_precision,
     )
-    return replace(narrowed, domain=replace(narrowed.domain, priors=setup.priors + narrowed.domain.priors))
+    values = {(flag.name, value) for flag in narrowed.domain.dimensions for value in flag.values}
+    fitting = (Prior("enqueued in Optuna", config) for config in enqueued if config.items() <= values)
+    priors = (*fitting, *setup.priors, *narrowed.domain.priors)
+    return replace(narrowed, domain=replace(narrowed.domain, priors=priors))

@@ -141,3 +141,11 @@ def test_arguments_reach_a_job_in_a_shell_or_get_a_warning(cli, write):
     done = cli("run", preset, "--", "bash", "-e", "-c", "echo got")
     assert (done.stdout, done.stderr) == ("got --x\n", "")
     assert "Write {args}" in cli("run", preset, "--", "bash", "-e", "-c", "echo a; echo b").stderr
+
+
+def test_a_failing_nvidia_smi_does_not_stop_the_real_run(cli, tmp_path):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\nexit 18\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    (tmp_path / "preset.yaml").write_text("format: 1\nenv: {A: 1}\nstack: {device: cuda}\n")
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+    assert cli("run", "preset.yaml", "--", "printenv", "A", env=env).stdout == "1\n"
