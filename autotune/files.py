@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 import webencodings
@@ -58,3 +59,11 @@ def write_text(path: Path, text: str) -> None:
         wrong_path = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
         kind = InputError if isinstance(error, wrong_path) else AutotuneError
         raise kind(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def write_or_print(path: Path | None, text: str) -> None:
+    """Write text to a file or, with none, the same bytes to standard output, whatever the locale."""
+    if path:
+        write_text(path, text)
+    else:
+        sys.stdout.buffer.write(text.encode(errors="surrogateescape"))

@@ -3,7 +3,6 @@
 python benchmarks/overhead.py
 """
 
-import queue
 import statistics
 import subprocess
 import sys
@@ -77,12 +76,11 @@ def probe_cycles(folder: Path) -> list[float]:
 
 def hook_costs(folder: Path) -> list[float]:
     """Seconds a step, in pairs of launches with and without it."""
-    events: queue.SimpleQueue = queue.SimpleQueue()
-    link = SupervisorClient(events.put)
+    link = SupervisorClient()
     command, costs = (sys.executable, "-c", STEPPER), []
     for number in range(5):
         link.start(ProbeSpec(number, command, Settings(), str(folder / "probe")))
-        while events.get().kind != "exit":
+        while all(event.kind != "exit" for event in link.poll()):
             pass
         hooked = (folder / "probe" / "output.log").read_text().split()[-1]
         costs.append(float(hooked) - float(subprocess.check_output(command)))

@@ -92,7 +92,7 @@ def slurm(
         slurm.Container(container_image, tuple(container_mounts or ())) if container_image else None,
     )
     if output or not submit:
-        _write(script.text, output)
+        files.write_or_print(output, script.text)
     if submit:
         job = slurm.submit(script)
         print(job)
@@ -125,7 +125,7 @@ def kuberay(
 
     search = _search(context, arguments)
     manifests = ray_job(search, allocate(search, name, nodes, gpus_per_node, time), image, claim)
-    _write(manifests.text, output)
+    files.write_or_print(output, manifests.text)
     for space in filter(os.path.isfile, search.request.spaces):
         print(f"The search will look for {space} in the image, not on this machine.", file=sys.stderr)
     if manifests.secrets:
@@ -151,10 +151,3 @@ def _search(context: typer.Context, arguments: list[str]) -> "Search":
         raise InputError("The job starts a Ray cluster of its own. Leave out --ray-address.")
     study = str(given["study"]) if given["study"] else None
     return Search(tuple(arguments), request, given.get("executor"), study)
-
-
-def _write(text: str, output: Path | None) -> None:
-    if output:
-        files.write_text(output, text)
-    else:
-        sys.stdout.buffer.write(text.encode(errors="surrogateescape"))

@@ -24,7 +24,7 @@ def export(
 ) -> None:
     """Write a preset in the idiom of a launcher or framework."""
     from autotune.errors import InputError
-    from autotune.files import write_text
+    from autotune.files import write_or_print
     from autotune.masking import mask
     from autotune.presets.exports.formats import export_preset
     from autotune.presets.reading import load_preset, preset_file
@@ -32,9 +32,6 @@ def export(
     text, warnings = export_preset(load_preset(preset), target)
     if output and output.is_file() and output.samefile(preset_file(preset)):
         raise InputError(f"{output} is the preset itself. Choose another file for the export.")
-    if output:
-        write_text(output, text)
-    else:
-        sys.stdout.buffer.write(text.encode())  # the same bytes as the file, whatever the locale
+    write_or_print(output, text)
     for warning in warnings:
         print(f"autotune: warning: {mask(warning)}", file=sys.stderr)

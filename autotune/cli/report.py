@@ -1,6 +1,5 @@
 """`autotune report`"""
 
-import sys
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
@@ -33,7 +32,7 @@ def report(
     ] = None,
 ) -> None:
     """Write a study's evidence as one self-contained page."""
-    from autotune.files import write_text
+    from autotune.files import write_or_print
     from autotune.presets.reading import load_preset
     from autotune.report.markdown import render_markdown
     from autotune.report.page import render_html
@@ -41,16 +40,13 @@ def report(
 
     opened = Study.open(study)
     assert opened.setup is not None
-    # While a study is being extended, its preset is still the last round's.
-    is_final = opened.state == "finished" and opened.preset_path.exists()
-    preset = load_preset(opened.preset_path) if is_final else None
+    preset = load_preset(opened.preset_path) if opened.has_final_preset else None
     short = format is Format.markdown if format else bool(output and output.suffix.lower() == ".md")
     render = render_markdown if short else render_html
     text = render(replace(opened.setup, state=opened.state), opened.probes, preset)
 
     target = output or (None if short else opened.report_path)
-    if target is None or str(target) == "-":
-        sys.stdout.buffer.write(text.encode())
-    else:
-        write_text(target, text)
+    target = None if str(target) == "-" else target
+    write_or_print(target, text)
+    if target:
         print(target)

@@ -39,11 +39,7 @@ def status(
     opened = Study.open(study)
     setup, probes = opened.setup, opened.probes
     assert setup is not None
-    preset = (
-        load_preset(opened.preset_path)
-        if opened.state == "finished" and opened.preset_path.exists()
-        else None
-    )
+    preset = load_preset(opened.preset_path) if opened.has_final_preset else None
     if as_json:
         rows = [
             {name: getattr(probe, name) for name in _FIELDS} | {"log": str((study / probe.log).absolute())}

@@ -4,11 +4,9 @@ import contextlib
 import json
 import os
 import platform
-import queue
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,7 +19,8 @@ from autotune.probe.machine import driver_version, torch_mismatch, visible_gpus
 from autotune.probe.supervisor_client import SupervisorClient
 from autotune.records import units
 from autotune.records.config import Settings
-from autotune.records.launch import Event, ProbeSpec
+from autotune.records.launch import ProbeSpec
+from autotune.versions import installed
 
 _LAUNCH_S = 60.0
 _TIMING_TOLERANCE = 0.02
@@ -53,7 +52,6 @@ class Machine:
 
     def launch(self, job: Callable[[], object], settings: Settings | None = None) -> tuple[Any, Readings]:
         """Return what a job printed and what autotune saw of it. Raise if it failed."""
-        events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         readings, settings = Readings(), settings or Settings()
         spec = ProbeSpec(
             0,
@@ -64,12 +62,11 @@ class Machine:
             hook={"watched": list(settings.env)},
             deadline_s=_LAUNCH_S,
         )
-        with contextlib.closing(
-            SupervisorClient(events.put, {"AUTOTUNE_GPU_WAIT_S": "3", **os.environ})
-        ) as link:
+        with contextlib.closing(SupervisorClient({"AUTOTUNE_GPU_WAIT_S": "3", **os.environ})) as link:
             link.start(spec)
             while not readings.over:
-                readings.feed(events.get())
+                for event in link.poll():
+                    readings.feed(event)
         if readings.lost:
             raise _NotLaunched(f"Nothing could be launched: {readings.lost[0]}.")
         (end,) = readings.exits
@@ -104,20 +101,13 @@ def _expect(condition: object, otherwise: str) -> None:
         raise AutotuneError(otherwise)
 
 
-def _version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
-
-
 def _versions(machine: Machine) -> str:
     found = {
-        "autotune": _version("autotune-flags"),
+        "autotune": installed("autotune-flags"),
         "Python": platform.python_version(),
         "torch": machine.torch(required=True)["torch"],
-        "Optuna": _version("optuna"),
-        "Ray": _version("ray"),
+        "Optuna": installed("optuna"),
+        "Ray": installed("ray"),
     }
     _expect(found["Optuna"], "Optuna is not installed.")
     return ", ".join(f"{name} {version or 'not installed'}" for name, version in found.items())
@@ -145,7 +135,7 @@ def _gpus(machine: Machine) -> str:
 
 def _transformer_engine(machine: Machine) -> str:
     machine.require_gpu()
-    if not (version := _version("transformer_engine")):
+    if not (version := installed("transformer_engine")):
         raise _Skipped("it is not installed, so its flags are not searched; `./install te` adds it")
     machine.launch(jobs.transformer_engine)
     return f"{version} trains a layer"

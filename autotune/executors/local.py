@@ -1,8 +1,6 @@
 """Runs probes on this machine, one at a time."""
 
-import contextlib
 import os
-import queue
 import socket
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -67,8 +65,7 @@ class LocalExecutor:
         host = socket.gethostname()
         nodes = os.environ.get("SLURM_JOB_NODELIST", host) if is_srun(request.command) else host
         self._slot = Slot(nodes, (nodes,), gpus)
-        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        self._link = SupervisorClient(self._events.put, self._env)
+        self._link = SupervisorClient(self._env)
 
     def describe(self, watched: Collection[str]) -> tuple[Stack, dict[str, str]]:
         return self._stack, {name: self._env[name] for name in sorted(watched) if name in self._env}
@@ -83,11 +80,7 @@ class LocalExecutor:
         self._link.stop()
 
     def poll(self, timeout_s: float) -> list[Event]:
-        events = []
-        with contextlib.suppress(queue.Empty):
-            events.append(self._events.get(timeout=timeout_s))
-            events += [self._events.get_nowait() for _ in range(self._events.qsize())]
-        return events
+        return self._link.poll(timeout_s)
 
     def set_aside(self, slot: Slot) -> bool:
         return False

@@ -2,13 +2,11 @@
 
 import contextlib
 import os
-import queue
 import signal
 import socket
 import threading
 import time
 from collections.abc import Collection
-from importlib import metadata
 from pathlib import Path
 
 import psutil
@@ -20,6 +18,7 @@ from autotune.probe.machine import this_machine
 from autotune.probe.supervisor_client import SupervisorClient
 from autotune.records.launch import Event, ProbeSpec
 from autotune.records.stack import Stack
+from autotune.versions import installed
 
 LEASE_S = 30.0
 """An actor that nobody has asked for events in this long has lost its tuner, and ends its probe."""
@@ -36,15 +35,14 @@ class NodeActor:
             self._env["CUDA_VISIBLE_DEVICES"] = ",".join(self._gpus)
         self._machine = this_machine(with_gpus=gpus > 0)  # a failing driver makes the node unusable
         self._niceness = raylet.nice()
-        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._asked_at = time.monotonic()
         self._undo_worker_settings()
-        self._link = SupervisorClient(self._events.put, self._env)
+        self._link = SupervisorClient(self._env)
         threading.Thread(target=self._watch_lease, daemon=True).start()
 
-    def hello(self) -> tuple[str, list[str]]:
+    def hello(self) -> tuple[str | None, list[str]]:
         """autotune's version here, and the GPUs in use."""
-        return version(), self._gpus
+        return installed("autotune-flags"), self._gpus
 
     def describe(self, watched: Collection[str]) -> tuple[Stack, dict[str, str]]:
         return self._machine, {name: self._env[name] for name in sorted(watched) if name in self._env}
@@ -63,11 +61,7 @@ class NodeActor:
 
     def events(self) -> list[Event]:
         self._asked_at = time.monotonic()
-        events = []
-        with contextlib.suppress(queue.Empty):
-            events.append(self._events.get(timeout=LEASE_S / 10))
-            events += [self._events.get_nowait() for _ in range(self._events.qsize())]
-        return events
+        return self._link.poll(LEASE_S / 10)
 
     def close(self) -> None:
         self._link.close()
@@ -83,10 +77,6 @@ class NodeActor:
             time.sleep(1)
         self.close()
         os._exit(1)
-
-
-def version() -> str:
-    return metadata.version("autotune-flags")
 
 
 def autoscaler_offers() -> list[tuple[int, int]] | None:

@@ -25,7 +25,7 @@ from ray.exceptions import RayError
 from autotune.errors import AutotuneError, InputError
 from autotune.executors.ray_actor import autoscaler_offers
 from autotune.executors.ray_environment import OBJECT_STORE_BYTES, answers
-from autotune.executors.ray_placement import Node, Shape, shape_for, shortfall
+from autotune.executors.ray_placement import Node, SlotShape, shape_for, shortfall
 from autotune.executors.ray_slot import NodeLost, RaySlot
 from autotune.records.launch import Slot
 from autotune.records.study import Request
@@ -98,7 +98,7 @@ class Driver:
             await asyncio.sleep(_TICK_S)
             nodes = await self._nodes()
 
-    async def _run_slot(self, key: int, shape: Shape) -> None:
+    async def _run_slot(self, key: int, shape: SlotShape) -> None:
         slot = self._slots[key]
         relays: list[asyncio.Task[None]] = []
         try:
@@ -129,7 +129,7 @@ class Driver:
             await slot.release()
             del self._slots[key]
 
-    def _name(self, slot: RaySlot, shape: Shape) -> str:
+    def _name(self, slot: RaySlot, shape: SlotShape) -> str:
         name = "+".join(
             f"{node.name}:{','.join(ids)}" if 0 < shape.gpus < node.gpus else node.name
             for node, ids in zip(slot.nodes, slot.gpu_ids, strict=True)
@@ -139,31 +139,31 @@ class Driver:
         in_use = {offered.name for offered in self._offered.values()}
         return next(free for index in itertools.count() if (free := f"{name}#{index}") not in in_use)
 
-    def _ask_autoscaler(self, shape: Shape) -> None:
+    def _ask_autoscaler(self, shape: SlotShape) -> None:
         """A placement group that cannot be placed is what an autoscaler acts on. It lapses when we die."""
         if self._demand and (self._slots or self._demand.wait(0.05)):
             ray.util.remove_placement_group(self._demand)
             self._demand = None
         elif not self._demand and not self._slots:
             bundle: dict[str, float] = {"GPU": shape.gpus} if shape.gpus else {"CPU": 1}
-            if shortfall(shape, self._survey(), []):
+            if shortfall(shape, self._list_nodes(), []):
                 self._demand = ray.util.placement_group([bundle] * shape.nodes, strategy="STRICT_SPREAD")
 
     async def _nodes(self) -> list[Node]:
         address = ray.get_runtime_context().gcs_address
         deadline = time.monotonic() + _HEAD_PATIENCE_S
-        survey = asyncio.ensure_future(asyncio.to_thread(self._survey))
-        while not (await asyncio.wait([survey], timeout=3))[0]:
+        listing = asyncio.ensure_future(asyncio.to_thread(self._list_nodes))
+        while not (await asyncio.wait([listing], timeout=3))[0]:
             if time.monotonic() > deadline or not await asyncio.to_thread(answers, address):
                 break
-        if not survey.done() or isinstance(survey.exception(), RayError | ConnectionError):
+        if not listing.done() or isinstance(listing.exception(), RayError | ConnectionError):
             raise AutotuneError(
                 f"Lost the Ray head at {address}. No finished probe is lost: "
                 "run the same command when a cluster is up again."
             )
-        return survey.result()
+        return listing.result()
 
-    def _survey(self) -> list[Node]:
+    def _list_nodes(self) -> list[Node]:
         alive = [node for node in ray.nodes() if node["Alive"]]
         free = available_resources_per_node()
         labels = {node["NodeID"]: _label(node) for node in alive}
@@ -186,7 +186,7 @@ class Driver:
         if not task.cancelled() and (error := task.exception()):
             self._tell("error", _explained(error))
 
-    def _tell_status(self, shape: Shape) -> None:
+    def _tell_status(self, shape: SlotShape) -> None:
         """What a probe needs, and how many slots are on their way."""
         self._tell("status", str(shape), len(self._slots) - len(self._offered))
 

@@ -26,7 +26,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Shape:
+class SlotShape:
     """What one probe takes."""
 
     nodes: int
@@ -74,17 +74,19 @@ class Shape:
         )
 
 
-def shape_for(request: Request, nodes: Sequence[Node], offers: Sequence[tuple[int, int]]) -> Shape:
+def shape_for(request: Request, nodes: Sequence[Node], offers: Sequence[tuple[int, int]]) -> SlotShape:
     """Without --gpus-per-node, a probe takes whole nodes of the size that holds most of the GPUs."""
     gpus = request.gpus_per_node
     if gpus is None:
         sizes = [node.gpus for node in nodes if node.gpus] or [size for size, most in offers if most]
         gpus = max(sizes, key=lambda size: (size * sum(other >= size for other in sizes), size), default=0)
     models = Counter(sorted(node.model for node in nodes if gpus and node.gpus >= gpus))
-    return Shape(request.nodes, gpus, request.share_nodes, models.most_common(1)[0][0] if models else "")
+    return SlotShape(request.nodes, gpus, request.share_nodes, models.most_common(1)[0][0] if models else "")
 
 
-def shortfall(shape: Shape, nodes: Sequence[Node], offers: Sequence[tuple[int, int]] | None) -> str | None:
+def shortfall(
+    shape: SlotShape, nodes: Sequence[Node], offers: Sequence[tuple[int, int]] | None
+) -> str | None:
     """Why the cluster can never run a probe, if that is certain."""
     if offers is None:
         return None
@@ -92,7 +94,9 @@ def shortfall(shape: Shape, nodes: Sequence[Node], offers: Sequence[tuple[int, i
     if present + sum(most for gpus, most in offers if gpus >= shape.gpus) >= shape.nodes:
         return None
     sizes = Counter(node.gpus for node in nodes if node.gpus or node.total.get("CPU"))
-    has = " and ".join(str(Shape(count, gpus, False)) for gpus, count in sorted(sizes.items())) or "no node"
+    has = (
+        " and ".join(str(SlotShape(count, gpus, False)) for gpus, count in sorted(sizes.items())) or "no node"
+    )
     if shape.gpus and not any(sizes):
         has += " and no GPU"
     growth = "its autoscaler cannot add enough" if offers else "no autoscaler"

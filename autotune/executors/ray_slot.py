@@ -10,9 +10,10 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from autotune.executors.ray_actor import NodeActor, version
-from autotune.executors.ray_placement import Node, Shape
+from autotune.executors.ray_actor import NodeActor
+from autotune.executors.ray_placement import Node, SlotShape
 from autotune.records.launch import Event, ProbeSpec
+from autotune.versions import installed
 
 _RESERVE_S = 15.0
 _START_S = 180.0
@@ -26,7 +27,7 @@ class NodeLost(Exception):
 
 
 class RaySlot:
-    def __init__(self, nodes: Sequence[Node], shape: Shape) -> None:
+    def __init__(self, nodes: Sequence[Node], shape: SlotShape) -> None:
         self.nodes = nodes
         self.gpu_ids: list[list[str]] = []
         self._shape = shape
@@ -64,8 +65,8 @@ class RaySlot:
                 theirs, gpu_ids = await asyncio.wait_for(self.call(index, "hello"), _START_S)
             except asyncio.TimeoutError:
                 raise NodeLost(node, f"no worker started in {_START_S:.0f} s") from None
-            if theirs != version():
-                raise NodeLost(node, f"it has autotune {theirs}, and needs {version()}")
+            if theirs != (ours := installed("autotune-flags")):
+                raise NodeLost(node, f"it has autotune {theirs}, and needs {ours}")
             self.gpu_ids.append(gpu_ids)
 
     async def relay(self, index: int, on_events: Callable[[list[Event]], None]) -> None:

@@ -21,21 +21,19 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from packaging.version import Version
-
 from autotune.executors.ray_environment import OBJECT_STORE_BYTES, answers, for_own_ray
 from autotune.probe import processes
+from autotune.versions import installed, is_older
 
 _JOIN_S = 300.0
 """Nodes start minutes apart when each must first unpack a container image."""
 _JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_CONF", "SLURM_SUBMIT_DIR", "SLURM_TMPDIR")
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 """pyxis and enroot's hook for PyTorch derive these from Slurm's."""
-_FIRST_WITH_TOKENS = Version("2.52")
+_FIRST_WITH_TOKENS = "2.52"
 
 
 class Task:
@@ -142,7 +140,7 @@ class Task:
 
 
 if __name__ == "__main__":
-    if Version(found := metadata.version("ray")) < _FIRST_WITH_TOKENS:  # an image may bring its own
+    if is_older(found := installed("ray"), _FIRST_WITH_TOKENS):  # an image may bring its own
         sys.exit(
             f"Ray {found} ignores the cluster's token, so anyone who can reach the nodes could run code as "
             f"you. Install autotune with its dependencies for {sys.executable}, which brings a newer Ray."

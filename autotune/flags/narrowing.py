@@ -12,6 +12,7 @@ from autotune.flags.experts import fit
 from autotune.flags.flag import STATUSES, Flag
 from autotune.flags.kinds import KINDS
 from autotune.flags.space import Space
+from autotune.flags.yaml_text import plain
 from autotune.records.config import Config, Dimension, Domain, Prior, Settings
 from autotune.records.objective import OBJECTIVES, ObjectiveName
 from autotune.records.stack import Stack
@@ -93,7 +94,7 @@ def narrow(
     domain = Domain(tuple(dimensions.values()), allows=rules.allows)
     priors = [
         *_undoing_priors([space.flags[name] for name in dimensions], present, removable),
-        *(Prior(expert.name, _plain(expert.advice(facts))) for expert in space.experts),
+        *(Prior(expert.name, plain(expert.advice(facts))) for expert in space.experts),
     ]
     return Narrowed(replace(domain, priors=fit(priors, domain, space.flags)), dropped, warnings)
 
@@ -222,10 +223,6 @@ def _undoing_priors(flags: list[Flag], present: Config, removable: set[str]) -> 
         Prior(f"without {' and '.join(harmful)}", harmful),
         Prior("without the inherited flags", {name: undone[name] for name in undone if name in removable}),
     ]
-
-
-def _plain(config: Config) -> Config:
-    return {str(name): None if value is None else str(value) for name, value in config.items()}
 
 
 def _baseline_warnings(

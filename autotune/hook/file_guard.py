@@ -12,6 +12,7 @@ import io
 import os
 import posix
 import stat
+from itertools import chain
 
 from .overlay import Overlay
 from .protection import Protection
@@ -63,22 +64,13 @@ class _Wrapper:
         return str(self.__name__)
 
 
-class _Listing:
+class _Listing(chain):  # type: ignore[type-arg]
     """What `os.scandir` returns for a folder that has diverted entries."""
 
-    def __init__(self, entries: list[Any]) -> None:
-        self._entries = iter(entries)
-
-    def __next__(self) -> Any:
-        return next(self._entries)
-
-    def __iter__(self) -> _Listing:
-        return self
-
-    __enter__ = __iter__
+    __enter__ = chain.__iter__
 
     def close(self, *_: object) -> None:
-        self._entries = iter(())
+        pass
 
     __exit__ = close
 

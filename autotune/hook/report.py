@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import json
 import os
 import posix
 import sys
@@ -33,7 +34,7 @@ class Reporter:
 
     def send(self, kind: str, **fields: Any) -> None:
         process = f"{self._token}-{os.getpid()}"
-        line = (_json(dict(fields, kind=kind, process=process)) + "\n").encode()
+        line = (json.dumps(dict(fields, kind=kind, process=process)) + "\n").encode()
         self._written += len(line)
         try:
             # Opened afresh each time: NFS shows a write to other hosts only once the file is closed.
@@ -114,26 +115,3 @@ def install(options: dict[str, Any]) -> None:
     reporter.send_settings()
     reporter.follow_environment()
     atexit.register(reporter.send_exit)
-
-
-def _json(value: Any) -> str:
-    """`json.dumps`, whose import would take longer than all the rest of the hook's start."""
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{_json(key)}:{_json(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, (list, tuple)):
-        return "[" + ",".join(map(_json, value)) + "]"
-    if isinstance(value, str):
-        plain = value.isprintable() and '"' not in value and "\\" not in value
-        return f'"{value}"' if plain else str(__import__("json").dumps(value))
-    text = repr(value)
-    return _WORDS.get(text, text)
-
-
-_WORDS = {
-    "None": "null",
-    "True": "true",
-    "False": "false",
-    "nan": "NaN",
-    "inf": "Infinity",
-    "-inf": "-Infinity",
-}

@@ -3,12 +3,12 @@
 import math
 from bisect import bisect
 from collections import defaultdict
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from statistics import fmean
 from typing import Any
 
 from autotune.probe.readers.reader import choose_format
-from autotune.records.events import Exit, Failure, FileChanges, Logged, Step, decode
+from autotune.records.events import Exit, Failure, FileChanges, Sample, Step, decode
 from autotune.records.launch import Event
 from autotune.records.stack import Stack
 
@@ -52,7 +52,7 @@ class Readings:
     def __init__(self, nodes: int = 1) -> None:
         self._nodes = nodes
         self._processes: dict[str, HookedProcess] = defaultdict(HookedProcess)
-        self._timed: dict[tuple[str, int], list[Logged]] = defaultdict(list)
+        self._timed: dict[tuple[str, int], list[Sample]] = defaultdict(list)
         self._losses: dict[tuple[str, int], list[float]] = defaultdict(list)
         self._resident: dict[int, list[tuple[float, int]]] = defaultdict(list)
         self.started_at: float | None = None
@@ -69,7 +69,7 @@ class Readings:
         elif event.kind == "report":
             self._report(self._processes[data["process"]], data)
         elif event.kind == "sample":
-            self._sample(event.node, decode(Logged, data))
+            self._sample(event.node, decode(Sample, data))
         elif event.kind == "memory":
             self._resident[event.node].append((data["at"], data["bytes"]))
         elif event.kind == "exit":
@@ -215,7 +215,7 @@ class Readings:
         ranks = [{n: step.host for n, step in enumerate(rank.steps)} for rank in self.ranks]
         return [list(series.items()) for series in ranks + nodes]
 
-    def _records(self, source: str) -> list[Logged]:
+    def _records(self, source: str) -> list[Sample]:
         """Return a source's records from one node: the slowest of those that printed most."""
         series = [records for (name, _), records in self._timed.items() if name == source]
         if len(series) < 2:
@@ -244,19 +244,20 @@ class Readings:
         elif data["kind"] == "variable":
             process.env.pop(data["name"], None)
 
-    def _sample(self, node: int, logged: Logged) -> None:
-        if logged.seconds or logged.rate:
-            self._timed[logged.format, node].append(logged)
-        if logged.repeat_s:
-            for record in self._timed[logged.format, node][-1000:]:
-                if record.step == logged.step:
-                    record.seconds = max(record.seconds or 0, logged.repeat_s)
-        if logged.loss is not None:
-            self._losses[logged.format, node].append(logged.loss)
-        self._check(logged.loss)
-        if logged.grad_norm is not None:
-            self.gradient_norms.append(logged.grad_norm)
-        if logged.wrong:
+    def _sample(self, node: int, sample: Sample) -> None:
+        if sample.seconds or sample.rate:
+            self._timed[sample.format, node].append(sample)
+        if sample.repeat_s:
+            records = self._timed[sample.format, node]
+            for index, record in enumerate(records[-1000:], max(0, len(records) - 1000)):
+                if record.step == sample.step:
+                    records[index] = replace(record, seconds=max(record.seconds or 0, sample.repeat_s))
+        if sample.loss is not None:
+            self._losses[sample.format, node].append(sample.loss)
+        self._check(sample.loss)
+        if sample.grad_norm is not None:
+            self.gradient_norms.append(sample.grad_norm)
+        if sample.wrong:
             self.unsound = self.unsound or "the job reported wrong results"
 
     def _check(self, loss: float | None) -> None:

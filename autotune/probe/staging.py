@@ -6,7 +6,6 @@ import shutil
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from autotune import hook
@@ -18,42 +17,18 @@ from autotune.shell.placeholders import with_args
 _HOOK_SOURCE = Path(hook.__file__).parent
 
 
-@dataclass(frozen=True)
 class ProbePaths:
-    folder: Path
-    elsewhere: Path | None = None
-    """Where the hook goes, if not into the folder."""
+    """Every file that a probe owns. The hook's go to `elsewhere`, if that is given."""
 
-    @property
-    def log(self) -> Path:
-        return self.folder / "output.log"
-
-    @property
-    def work(self) -> Path:
-        """The job's own `{probe_dir}`."""
-        return self.folder / "work"
-
-    @property
-    def hook(self) -> Path:
-        """The hook's folder, which exists only while the probe runs."""
-        return (self.elsewhere or self.folder) / "hook"
-
-    @property
-    def reports(self) -> Path:
-        return self.hook / "reports"
-
-    @property
-    def overlay(self) -> Path:
-        """The folder that takes the job's changes to the user's files."""
-        return self.hook / "overlay"
-
-    @property
-    def journal(self) -> Path:
-        return self.overlay / "journal"
-
-    @property
-    def shim(self) -> Path:
-        return self.hook / "shim.sh"
+    def __init__(self, folder: Path, elsewhere: Path | None = None) -> None:
+        self.folder = folder
+        self.log = folder / "output.log"
+        self.work = folder / "work"  # the job's own {probe_dir}
+        self.hook = (elsewhere or folder) / "hook"  # exists only while the probe runs
+        self.reports = self.hook / "reports"
+        self.shim = self.hook / "shim.sh"
+        self.overlay = self.hook / "overlay"  # takes the job's changes to the user's files
+        self.journal = self.overlay / "journal"
 
 
 def write_rule(

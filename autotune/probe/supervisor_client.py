@@ -3,11 +3,12 @@
 import contextlib
 import json
 import os
+import queue
 import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,20 +18,16 @@ from autotune.records.launch import Event, ProbeSpec
 
 
 class SupervisorClient:
-    """Runs one probe at a time, and calls `on_event` from a thread. Probes inherit `env`."""
+    """Runs one probe at a time. Probes inherit `env`."""
 
-    def __init__(self, on_event: Callable[[Event], None], env: Mapping[str, str] | None = None) -> None:
+    def __init__(self, env: Mapping[str, str] | None = None) -> None:
         if sys.platform != "linux":
             raise AutotuneError("Probes run on Linux only. Commands that launch nothing work here.")
-        self._on_event = on_event
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._env = dict(os.environ if env is None else env)
         self._lock = threading.Lock()
         self._running: tuple[int, int] | None = None
         self._spawn()
-
-    @property
-    def alive(self) -> bool:
-        return self._alive
 
     def start(self, spec: ProbeSpec, node: int = 0) -> None:
         with self._lock:
@@ -42,6 +39,16 @@ class SupervisorClient:
 
     def stop(self) -> None:
         self._send({})
+
+    def poll(self, timeout_s: float | None = None) -> list[Event]:
+        """Return the events so far, waiting at most `timeout_s` for the first."""
+        try:
+            return [
+                self._events.get(timeout=timeout_s),
+                *(self._events.get() for _ in range(self._events.qsize())),
+            ]
+        except queue.Empty:
+            return []
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -77,11 +84,11 @@ class SupervisorClient:
                         probe_dir = data["probe_dir"]
                     elif kind in ("exit", "lost"):
                         self._running = probe_dir = None
-                    self._on_event(Event(*running, kind, data))
+                    self._events.put(Event(*running, kind, data))
         code = process.wait()
         if probe_dir:
             kill_strays(probe_dir)
         with self._lock:
             running, self._running, self._alive = self._running, None, False
         if running:
-            self._on_event(Event(*running, "lost", {"reason": f"its supervisor died with code {code}"}))
+            self._events.put(Event(*running, "lost", {"reason": f"its supervisor died with code {code}"}))

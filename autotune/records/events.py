@@ -57,19 +57,29 @@ class Exit:
     files: FileChanges = field(default_factory=FileChanges)
 
 
-@dataclass
-class Logged:
-    """A step, loss or verdict that the job printed. Its fields are those of the log reader's `Sample`."""
+@dataclass(frozen=True)
+class Sample:
+    """A record of a log if it has a `value`; otherwise it carries only a loss or a verdict."""
 
     format: str
-    at: float
     step: int | None = None
+    value: float | None = None
+    """The figure that the format logs, in `unit`."""
+    unit: str | None = None
     seconds: float | None = None
+    """Of one training step."""
     rate: float | None = None
+    """Work per second, where the log does not tell how much work a step is."""
     loss: float | None = None
     grad_norm: float | None = None
     wrong: bool = False
+    """The job itself reports wrong results."""
     repeat_s: float | None = None
+    """Another rank's seconds for a step that has been seen."""
+    total: int | None = None
+    """What a progress bar counts to, which tells one bar from another."""
+    at: float = 0.0
+    """When the line arrived, in Unix time."""
 
     def time(self, scale: float = 1.0) -> float:
         """Return the step's seconds. For a log of rates, `scale` is the work of a step."""

@@ -2,11 +2,11 @@
 
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from autotune.records.history import baselines, slot_baseline
 from autotune.records.objective import OBJECTIVES
 from autotune.records.preset import Ratio
 from autotune.records.probe import FAILED, Probe
@@ -37,7 +37,7 @@ class Chart:
     """How far from the left the warm-up reaches."""
 
 
-class Trace(NamedTuple):
+class StepChart(NamedTuple):
     name: str
     kind: str
     caption: str
@@ -95,18 +95,13 @@ def confirmation(findings: Findings) -> Chart | None:
 
 def progress(findings: Findings) -> Chart | None:
     """Each probe against the baselines of its own slot, since slots differ by more than flags do."""
-    baselines = defaultdict(list)
-    timed = [(p, p.cost) for p in findings.probes if p.cost and p.outcome in ("ok", "pruned")]
-    for probe, cost in timed:
-        if not probe.flags:
-            for slot in (probe.slot, None):
-                baselines[slot, findings.setup.request.is_full(probe)].append(cost)
-    levels = {key: statistics.median(costs) for key, costs in baselines.items()}
-    changes = []
-    for probe, cost in timed:
-        real = findings.setup.request.is_full(probe)
-        if level := levels.get((probe.slot, real)) or levels.get((None, real)):
-            changes.append((probe, (cost / level - 1) * 100))
+    request, changes = findings.setup.request, []
+    good = {full: baselines(findings.probes, request, full) for full in (False, True)}
+    for probe in findings.probes:
+        if probe.cost and (
+            level := slot_baseline(good[request.is_full(probe)], probe.slot, lambda p: p.cost)
+        ):
+            changes.append((probe, (probe.cost / level - 1) * 100))
     if not changes:
         return None
 
@@ -134,7 +129,7 @@ def progress(findings: Findings) -> Chart | None:
     return chart
 
 
-def traces(findings: Findings) -> list[Trace]:
+def traces(findings: Findings) -> list[StepChart]:
     """The median launch of each side, on the same axes."""
     shown = []
     names = (("Baseline", "baseline"), (findings.candidate_name, "winner"))
@@ -167,7 +162,7 @@ def traces(findings: Findings) -> list[Trace]:
             caption += f"{counted(len(stalls), 'stall')} costing {lost:.1%} of the time"
         else:
             caption += "no stalls"
-        result.append(Trace(name, kind, caption, chart))
+        result.append(StepChart(name, kind, caption, chart))
     return result
 
 

@@ -89,6 +89,11 @@ class Study:
         state = self.setup.state if self.setup else "running"
         return "interrupted" if state == "running" and not self._live else state
 
+    @property
+    def has_final_preset(self) -> bool:
+        """Whether its preset is this round's. While a study is being extended, it is still the last one's."""
+        return self.state == "finished" and self.preset_path.exists()
+
     def probe_folder(self, number: int) -> Path:
         return self.folder / "probes" / f"{number:04d}"
 

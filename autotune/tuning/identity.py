@@ -14,12 +14,13 @@ from autotune.masking import mask_command
 from autotune.options import OPTIONS
 from autotune.probe.machine import stack_differences
 from autotune.records.study import Request, Setup
+from autotune.shell.scanner import SCRIPT_SUFFIXES
 
 _WHERE = re.compile(
     r"(?<!\S)(-w|-H|--(?:master[-_](?:addr|port)|main[-_]process[-_](?:ip|port)|rdzv[-_](?:id|endpoint)"
     r"|nodelist|jobid|hosts?)|MASTER_(?:ADDR|PORT))[ =]\S+"
 )
-_SCRIPT_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml", ".json")
+_SCRIPT_SUFFIXES = (*SCRIPT_SUFFIXES, ".py", ".yaml", ".yml", ".toml", ".json")
 
 
 def place() -> dict[str, str]:

@@ -11,7 +11,7 @@ from autotune.executors.local import LocalExecutor
 from autotune.flags.narrowing import Narrowed
 from autotune.flags.space import Space
 from autotune.masking import mask
-from autotune.records.config import Domain, Flags, Prior
+from autotune.records.config import Domain, Flags
 from autotune.records.launch import Slot
 from autotune.records.probe import Probe
 from autotune.records.study import Calibration, Request, Setup
@@ -142,10 +142,4 @@ def _without_unapplied(domain: Domain, probes: Sequence[Probe]) -> tuple[Domain,
             else:
                 del dimensions[name]
                 dropped[name] = f"not applied in probe {probe.number}: {probe.unapplied[name]}"
-    priors: list[Prior] = []
-    for prior in domain.priors:
-        config = {k: v for k, v in prior.config.items() if k in dimensions and v in dimensions[k].values}
-        config = {k: v for k, v in config.items() if v != dimensions[k].baseline}
-        if config and domain.allows(config) and all(config != other.config for other in priors):
-            priors.append(Prior(prior.name, config))
-    return replace(domain, dimensions=tuple(dimensions.values()), priors=tuple(priors)), dropped
+    return replace(domain, dimensions=tuple(dimensions.values())), dropped

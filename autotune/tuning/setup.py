@@ -12,7 +12,7 @@ from autotune.flags.space import Space
 from autotune.masking import mask, mask_command
 from autotune.presets.reading import load_preset
 from autotune.probe.frameworks import prepare
-from autotune.probe.readers.reader import check_step_regex
+from autotune.probe.readers.custom import check_step_regex
 from autotune.probe.srun import is_srun
 from autotune.records.config import Config, Prior
 from autotune.records.stack import Stack

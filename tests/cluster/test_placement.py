@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.executors.ray_environment import for_own_ray, for_probes
-from autotune.executors.ray_placement import Node, Shape, shape_for, shortfall
+from autotune.executors.ray_placement import Node, SlotShape, shape_for, shortfall
 from autotune.records.study import Request
 
 
@@ -21,7 +21,7 @@ def test_slots_are_neighbours_of_one_model_that_nobody_else_uses():
     nodes = [node(f"n{index}") for index in (10, 9, 2, 1, 11)]
     nodes += [node("head", gpus=0), node("n3", model="A100"), node("n4", gpus=1), node("n5", free_gpus=7)]
     shape = shape_for(Request(nodes=2), nodes, [])
-    assert shape == Shape(2, 8, False, "H100")
+    assert shape == SlotShape(2, 8, False, "H100")
     assert names(shape.groups(nodes, {})) == ["n1+n2", "n9+n10"]
     assert names(shape.groups(nodes, {"n1": 1})) == ["n2+n9", "n10+n11"]
 
@@ -29,16 +29,16 @@ def test_slots_are_neighbours_of_one_model_that_nobody_else_uses():
 def test_a_cluster_scaled_to_zero_is_sized_by_its_autoscaler_and_not_run_on_its_head():
     head, offers = [node("head", gpus=0)], [(0, 0), (8, 3)]
     assert shape_for(Request(), head, offers).gpus == 8
-    assert shortfall(Shape(3, 8, False), head, offers) is None
-    assert "cannot add enough" in shortfall(Shape(4, 8, False), head, offers)
-    assert shortfall(Shape(4, 8, False), head, None) is None
-    assert "1 node and no GPU" in shortfall(Shape(1, 8, False), head, [])
+    assert shortfall(SlotShape(3, 8, False), head, offers) is None
+    assert "cannot add enough" in shortfall(SlotShape(4, 8, False), head, offers)
+    assert shortfall(SlotShape(4, 8, False), head, None) is None
+    assert "1 node and no GPU" in shortfall(SlotShape(1, 8, False), head, [])
 
 
 @given(st.lists(st.integers(0, 8), max_size=8), st.integers(1, 3), st.integers(1, 8), st.booleans())
 def test_no_gpu_is_given_twice_and_no_slot_is_left_unmade(sizes, per_probe, gpus, shared):
     nodes = [node(f"n{index}", size) for index, size in enumerate(sizes)]
-    shape = Shape(per_probe, gpus, shared)
+    shape = SlotShape(per_probe, gpus, shared)
     groups = shape.groups(nodes, {})
     taken = Counter(member.id for group in groups for member in group)
     assert all(len({member.id for member in group}) == per_probe for group in groups)

@@ -1,6 +1,7 @@
 import itertools
 import json
 import re
+import runpy
 import subprocess
 import sys
 import zipfile
@@ -10,7 +11,6 @@ import pytest
 
 from autotune.flags.catalogue import catalogue, other_names, value_problem
 from autotune.flags.conditions import STACK_NAMES
-from autotune.flags.describing import reference_page
 from autotune.flags.loading import load_space
 from autotune.flags.narrowing import narrow
 from autotune.flags.spelling import meant_by
@@ -112,6 +112,7 @@ def test_no_real_name_is_taken_for_a_misspelling():
 
 
 def test_the_reference_page_is_current():
+    reference_page = runpy.run_path(str(ROOT / "scripts/write_flag_reference.py"))["reference_page"]
     assert (ROOT / "docs" / "flags.md").read_text() == reference_page(), "Run scripts/write_flag_reference.py"
 
 

@@ -1,18 +1,14 @@
 """The hook inside real Python processes, with real torch."""
 
 import json
-import math
 import os
 import shutil
 import subprocess
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support.launching import Launch
 
-from autotune.hook.report import _json
 from autotune.measure.gc_cost import GcSchedule
 from autotune.records.config import Settings
 from autotune.records.events import Step
@@ -113,19 +109,6 @@ def test_the_hook_needs_only_the_standard_library_of_any_python(tmp_path, requir
     assert subprocess.run([python, "-c", "import autotune"], cwd=tmp_path, capture_output=True).returncode
     script = "import sys\nfor _ in range(4): sys.autotune_step(1.5)"
     assert Launch(tmp_path, [python, "-c", script]).finish().count("hook") == 3
-
-
-@given(
-    st.recursive(
-        st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
-        lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
-        max_leaves=8,
-    )
-)
-def test_reports_are_json_on_one_line(value):
-    text = _json(value)
-    assert json.loads(text) == value and len(text.splitlines()) == 1
-    assert math.isnan(json.loads(_json(math.nan)))
 
 
 def records(count, collections):

@@ -10,7 +10,8 @@ from tqdm import std, tqdm
 
 from autotune.errors import InputError
 from autotune.probe.lines import LineSplitter
-from autotune.probe.readers.reader import LogReader, check_step_regex, choose_format
+from autotune.probe.readers.custom import check_step_regex
+from autotune.probe.readers.reader import LogReader, choose_format
 
 
 def megatron(step, ms=250.0, stamp="", loss="2.500000E+00", tail=""):

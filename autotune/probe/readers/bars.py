@@ -2,7 +2,7 @@
 
 import re
 
-from autotune.probe.readers.sample import Sample
+from autotune.records.events import Sample
 
 _BAR = re.compile(
     r"\| *(?P<done>\d{1,12})/(?P<total>\d{1,12}) \[[\d:]+<[\d:?]+, *"

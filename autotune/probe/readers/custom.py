@@ -4,7 +4,8 @@ import math
 import re
 
 from autotune.errors import InputError
-from autotune.probe.readers.sample import NUMBER, Sample, number
+from autotune.probe.readers.sample import NUMBER, number
+from autotune.records.events import Sample
 
 _VALUE = rf"""['"]?(?:\s*[:=]\s*|\s+(?![-+]?\d+(?![\d.eE])))['"]?(?:tensor\()?({NUMBER})"""
 _LOSS = re.compile(rf"(?i)(?<![\w/])(?:(?:reduced_)?train(?:ing)?[_/]|lm_)?loss{_VALUE}")

@@ -3,7 +3,8 @@
 import json
 import re
 
-from autotune.probe.readers.sample import NUMBER, Sample, field, number
+from autotune.probe.readers.sample import NUMBER, field, number
+from autotune.records.events import Sample
 
 _MEGATRON_STEP = re.compile(r"iteration\s+(\d{1,12})\s*/\s*\d+\s*\|")
 _MEGATRON_TIME = re.compile(rf"elapsed time per iteration \((ms|s)\):\s*({NUMBER})")

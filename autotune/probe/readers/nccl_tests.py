@@ -2,7 +2,8 @@
 
 import re
 
-from autotune.probe.readers.sample import NUMBER, Sample
+from autotune.probe.readers.sample import NUMBER
+from autotune.records.events import Sample
 
 _ROW = re.compile(
     r"(?<![\w.])\d+ +\d+ +(?:u?int\d+|half|float\d*|double|bfloat16|f(?:p)?8\w{4,5})"

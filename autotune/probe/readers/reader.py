@@ -9,12 +9,10 @@ from typing import NamedTuple
 from autotune.probe.readers import formats
 from autotune.probe.readers.bars import TrainingBar
 from autotune.probe.readers.corrections import MegatronSecondRecord, MicroBatches, Unsmoothed
-from autotune.probe.readers.custom import UserPattern, check_step_regex
+from autotune.probe.readers.custom import UserPattern
 from autotune.probe.readers.nccl_tests import Table
 from autotune.probe.readers.repeats import Repeats
-from autotune.probe.readers.sample import Sample
-
-__all__ = ["TRUST", "LogReader", "Sample", "check_step_regex", "choose_format"]
+from autotune.records.events import Sample
 
 Parser = Callable[[str], Sample | None]
 Correction = Callable[[int, float, str], float | None]

@@ -4,7 +4,8 @@ import math
 import re
 from dataclasses import replace
 
-from autotune.probe.readers.sample import Sample, timestamp
+from autotune.probe.readers.sample import timestamp
+from autotune.records.events import Sample
 
 # srun -l or pdsh; torchrun; the job's own label; mpirun; Ray.
 _LABEL = re.compile(r"^\s*(?:P\d+ +)?[\w.-]+: |\[\w+\]:|(?i:rank)[ =:]*\d+|\[\d+,\d+\]|pid=\d+")

@@ -18,8 +18,8 @@ from autotune.files import plain_spaces
 from autotune.masking import mask
 from autotune.probe.failures import FailureWatch
 from autotune.probe.lines import LineSplitter
-from autotune.probe.readers.reader import LogReader, Sample, choose_format
-from autotune.records.events import Failure
+from autotune.probe.readers.reader import LogReader, choose_format
+from autotune.records.events import Failure, Sample
 
 _CHUNK_BYTES = 1 << 18
 _MAX_BARS = 100
