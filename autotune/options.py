@@ -136,7 +136,7 @@ OPTIONS = {
                     commands=_JOB, measures=True),
     "timeout": Option("10m", "The longest probe. Default: from the baseline's pace.", str, seconds,
                       "timeout_s", commands=_JOB),
-    "step_regex": Option("RE", "Read step times from the output: one group, in seconds.",
+    "step_regex": Option("RE", "Read steps from the output: seconds, (?P<ms>...) or (?P<rate>...).",
                          commands=_JOB, measures=True),
     "probe_args": Option("ARGS", "Added to make probes cheaper. The confirmation runs without them.", str,
                          _words, measures=True),

@@ -19,9 +19,8 @@ def closing_lines(result: Result) -> Iterator[str]:
     for position, (name, value) in enumerate(preset.flags.items()):
         text = units.assignment(name, value)
         if effect := effects.get(name):
-            text += (
-                f"  (without it: {_change(effect.ratio)}, {'measured' if effect.measured else 'estimated'})"
-            )
+            how = ", measured" if effect.measured else ", estimated"
+            text += f"  (without it: {_change(effect.ratio)}{how * effect.ratio.is_measurable})"
             if effect.alternatives:
                 text += f"; or instead {units.assignments(effect.alternatives)}"
         yield _row("" if position else "Flags", text)
@@ -73,6 +72,8 @@ def _caveats(preset: Preset, evidence: Evidence) -> Iterator[str]:
 
 
 def _change(ratio: Ratio) -> str:
+    if not ratio.is_measurable:
+        return "not measurable at this noise"
     bounds = f" [{ratio.interval[0] - 1:+.1%}, {ratio.interval[1] - 1:+.1%}]" if ratio.interval else ""
     return f"{ratio.estimate - 1:+.1%}{bounds}"
 

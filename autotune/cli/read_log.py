@@ -14,7 +14,7 @@ def read_log(
         bool, typer.Option("--json", help="Print the format, unit, values and failure.")
     ] = False,
     step_regex: Annotated[
-        str | None, typer.Option(metavar="RE", help="Try a pattern whose one group is a step's seconds.")
+        str | None, typer.Option(metavar="RE", help="Try a pattern as `search` takes it.")
     ] = None,
 ) -> None:
     """Show the step times and the failure that autotune sees in a log."""

@@ -8,9 +8,32 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from autotune.masking import mask
 from autotune.records import units
-from autotune.records.probe import BLAMELESS, Probe
+from autotune.records.probe import BLAMELESS, FAILED, Probe
 from autotune.tuning.progress import Progress, Status
+
+_MEANINGS = {
+    "baseline": "your job as it runs today",
+    "prior": "settings that an expert or an earlier study recommends",
+    "explore": "settings that the search expects much of",
+    "race": "a leading candidate, launched to tell it from its rivals",
+    "simplify": "the leading candidate without flags that may do nothing",
+    "confirm": "fresh pairs of baseline and winner, which alone give the reported gain",
+    "pruned": "stopped early, as it was clearly slower",
+    "oom": "out of memory, or too close to it",
+    "invalid": "the job refused a setting",
+    "diverged": "its loss or gradients went wrong",
+    "not_applied": "a flag did not reach the job",
+    "node_failed": "not the flags' fault, so it costs no budget",
+}
+
+
+def new_words(probe: Probe, explained: set[str]) -> list[str]:
+    """Return a line on each word of a probe's line that is not yet in `explained`, and add it there."""
+    new = [word for word in (probe.phase, probe.outcome) if word in _MEANINGS and word not in explained]
+    explained.update(new)
+    return [f"     ({word}: {_MEANINGS[word]})" for word in new]
 
 
 def probe_line(probe: Probe, speedup: float | None) -> str:
@@ -20,12 +43,14 @@ def probe_line(probe: Probe, speedup: float | None) -> str:
     change = f"{speedup:.3f}x" if speedup else ""
     flags = units.assignments(probe.flags) or "baseline"
     reason = f" ({probe.reason})" if probe.reason and probe.outcome != "pruned" else ""
+    reason += f"  Log: {probe.log}" if probe.outcome in (*FAILED, "node_failed") else ""
     line = f"{probe.number:>4} {probe.phase:<8} {probe.outcome:<11} {step:>8} {change:>7}  {flags}{reason}"
     return "".join(letter if letter.isprintable() else " " for letter in line)
 
 
 class Screen(Progress):
     def __init__(self) -> None:
+        self._explained: set[str] = set()
         self._console = Console(stderr=True, highlight=False)
         self._live = Live(console=self._console, transient=True, refresh_per_second=2, redirect_stdout=False)
 
@@ -45,6 +70,8 @@ class Screen(Progress):
         self._print(f"Warning: {text}", "yellow")
 
     def finished(self, probe: Probe, speedup: float | None, status: Status) -> None:
+        for explanation in new_words(probe, self._explained):
+            self._print(explanation, "dim")
         line = probe_line(probe, speedup)
         if not self._console.is_interactive:
             self._print(f"{line}  [{_status_text(status)}]")
@@ -63,9 +90,9 @@ class Screen(Progress):
     def _print(self, text: str, style: str = "", crop: bool = False) -> None:
         with contextlib.suppress(OSError):  # a closed terminal must not cost the probes that are running
             if crop:
-                self._console.print(Text(text, style), no_wrap=True, overflow="ellipsis")
+                self._console.print(Text(mask(text), style), no_wrap=True, overflow="ellipsis")
             else:
-                self._console.print(Text(text, style), soft_wrap=True)
+                self._console.print(Text(mask(text), style), soft_wrap=True)
 
 
 def _status_text(status: Status) -> str:

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -31,7 +32,7 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print every probe, as JSON.")] = False,
 ) -> None:
     """Show a study's state and its probes. Works beside a running search."""
-    from autotune.cli.screen import probe_line
+    from autotune.cli.screen import new_words, probe_line
     from autotune.presets.reading import load_preset
     from autotune.records.history import speedup
     from autotune.study.store import Study
@@ -54,8 +55,10 @@ def status(
     print(f"{study}: {opened.state}. Probes: {tally or 'none'}.")
     if len(probes) > _SHOWN:
         print(f"The last {_SHOWN} (--json has all):")
+    explained: set[str] = set()
     for probe in probes[-_SHOWN:]:
-        print(probe_line(probe, speedup(probe, probes, setup.request)))
+        line = probe_line(replace(probe, log=str(study / probe.log)), speedup(probe, probes, setup.request))
+        print(*new_words(probe, explained), line, sep="\n")
     for slot, reason in setup.set_aside.items():
         print(f"Set aside {slot}: {reason}")
     if preset and preset.evidence:

@@ -1,6 +1,7 @@
 """The first baseline runs long, and its trace decides how every later probe is timed."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 from typing import TYPE_CHECKING
@@ -8,9 +9,11 @@ from typing import TYPE_CHECKING
 from autotune.errors import AutotuneError
 from autotune.masking import mask_command
 from autotune.measure import guards
+from autotune.measure.late_steps import fading_from
 from autotune.measure.readings import WHOLE_RUN, Readings, StepTimes
 from autotune.measure.steps import stall_period, steady
 from autotune.probe.frameworks import logging_hint
+from autotune.records.history import baselines
 from autotune.records.probe import Probe
 from autotune.records.stack import Stack
 from autotune.records.study import Calibration, Request, Setup, TimingPlan
@@ -62,6 +65,7 @@ def calibrate(run: "RunningProbe", setup: Setup) -> Calibration:
         manual_gc=bool(trainer and not trainer.gc_enabled),
         first_step=readings.first_step(),
         checkpoint=guards.checkpoint_line(readings),
+        ending=readings.ending,
         overflows=guards.overflows(readings) * all(map(math.isfinite, readings.gradient_norms[-1:])),
     )
 
@@ -92,20 +96,29 @@ def _timing_plan(readings: Readings, request: Request, framework: str | None) ->
     return TimingPlan(source, min(steps, count), period, scale, loss_source, len(seconds), exits)
 
 
-def after_long_launch(run: "RunningProbe", probe: Probe, calibration: Calibration) -> Calibration | None:
-    """Return a calibration with longer probes, if a candidate's long launch shows pauses of its own."""
-    if not ((plan := run.plan) and probe.flags and run.steps == plan.long_steps > plan.steps):
+def after_long_launch(
+    run: "RunningProbe", probe: Probe, calibration: Calibration, probes: Sequence[Probe]
+) -> Calibration | None:
+    """Return a calibration with long probes, if a candidate's long launch shows what short ones miss."""
+    if not ((plan := run.plan) and probe.flags and run.is_long and probe.steps_s[1:]) or plan.late_from:
         return None
     held = run.gc_schedule.charge(run.readings.slowest_steps())[0] if run.gc_schedule else []
-    usual = median(probe.steps_s)
-    seconds = [usual if n in held or n - 1 in held else s for n, s in enumerate(probe.steps_s[: run.steps])]
+    skip, usual, request = {*held, *(n + 1 for n in held)}, median(probe.steps_s), run.request
+    seconds = [usual if n in skip else s for n, s in enumerate(probe.steps_s[: plan.long_steps])]
     later, period = seconds[probe.warmup_steps :], stall_period(seconds)
-    if period == plan.period and not (period is None and max(later) - usual > 0.1 * sum(later)):
+    pauses = period != plan.period or (period is None and max(later) - usual > 0.1 * sum(later))
+    peers = [p for p in baselines(probes, request, request.is_full(probe)) if len(p.steps_s) >= len(seconds)]
+    late_from = 0
+    if peers and "step-time" in request.goal.made_of:
+        late_from = fading_from(peers[-1], probe, plan, skip, request.min_gain, run.noise)
+    if not (late_from or (pauses and plan.steps < plan.long_steps)):
         return None
-    plan = replace(plan, steps=plan.long_steps, period=None if plan.period else period)
+    period = plan.period if period == plan.period else None if plan.period else period
+    since = len(probes) if late_from else 0
+    plan = replace(plan, steps=plan.long_steps, period=period, late_from=late_from, since=since)
     return (
         replace(calibration, full_method=plan)
-        if run.request.is_full(probe)
+        if request.is_full(probe)
         else replace(calibration, method=plan)
     )
 

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
-from statistics import fmean
+from statistics import fmean, median
 
 from autotune.measure.gc_cost import GcSchedule
+from autotune.measure.late_steps import late_steps
 from autotune.measure.readings import WHOLE_RUN, StepTimes
 from autotune.measure.running import RunningProbe
 from autotune.measure.steps import steady
@@ -49,12 +50,15 @@ def measure(run: RunningProbe, plan: TimingPlan) -> Probe:
     if window is None:
         return probe
     first = window.start * per_record
+    late = late_steps(trace.seconds[:steps], plan.late_from, period, skip) if plan.late_from else []
+    gaps = [after - before for before, after in pairwise(trace.marks[window.start : steps])]
     gc_s = [step.gc_s for n, step in enumerate(hooked[1:]) if n >= first and n // per_record not in skip]
     never_collects = not schedule and any(not process.gc_enabled for process in readings.trainers)
     least = _LEAST_GROWTH_BYTES // (8 if never_collects and not any(gc_s) else 1)
     return replace(
         probe,
-        step_time_s=window.mean + charge,
+        step_time_s=(fmean(late) if late else window.mean) + charge,
+        pace_s=median(gaps) if gaps and plan.source != "hook" else None,
         warmup_steps=window.start,
         startup_s=_startup(trace, window.start, readings.started_at or probe.started_at),
         gc_s=fmean(gc_s) + charge if gc_s else None,

@@ -11,9 +11,12 @@ from autotune.masking import mask
 from autotune.measure import guards
 from autotune.measure.calibration import calibrate, least_steps
 from autotune.measure.figures import cost_of, measure
+from autotune.measure.readings import WHOLE_RUN
 from autotune.measure.running import RunningProbe
+from autotune.probe.causes import KILLED
 from autotune.probe.machine import stack_differences
-from autotune.records.history import baselines
+from autotune.records.events import Failure
+from autotune.records.history import baselines, slot_baseline
 from autotune.records.probe import FAILED, OUT_OF_BUDGET, Outcome, Probe, Role
 from autotune.records.study import Calibration, Setup
 
@@ -71,6 +74,7 @@ class Case:
 
 
 Rule = Callable[[Case], Ruling | None]
+_LAST_LINES = 25
 _STOPPED = Ruling("interrupted", "the search was stopped")
 
 
@@ -134,7 +138,14 @@ def _exited_badly(case: Case) -> Ruling | None:
         return Ruling("node_failed", "something else sent it SIGTERM")
     if vague and readings.unsound:
         return Ruling("diverged", readings.unsound)
-    return Ruling(failure.outcome, str(failure)) if failure else Ruling("crashed", f"exit code {ended.code}")
+    return _failed(case, failure)
+
+
+def _failed(case: Case, failure: Failure | None, what: str = "") -> Ruling:
+    """Return the ruling on a failure. Where no line names its cause, the last one is quoted."""
+    last = case.run.readings.last_lines[-1:] if not (failure and failure.line) else []
+    reason = "; its last line: ".join([str(failure or what), *(line.strip() for line in last)])
+    return Ruling(failure.outcome if failure else "crashed", reason)
 
 
 def _ended_early(case: Case) -> Ruling | None:
@@ -149,6 +160,36 @@ def _ended_early(case: Case) -> Ruling | None:
             return Ruling("timeout", f"its supervisor ended it after {count} steps")
     least = min(run.steps, max(run.steps // 2 if run.stop is None else 0, least_steps(run.plan.source)))
     return Ruling("crashed", f"it ended after {count} of {run.steps} steps") if count < least else None
+
+
+def _printed_failure(case: Case) -> Ruling | None:
+    """Rule on a failure that the exit code does not show, unless the first baseline printed it too."""
+    readings, usual = case.run.readings, case.setup.survey and case.setup.survey.ending
+    if not (failure := readings.failure) or not readings.ending.printed_failure:
+        return None
+    if not usual:  # a first baseline that showed no step and ended on a failure has not done its work
+        is_last = any(failure.line in line for line in readings.last_lines[-_LAST_LINES:])
+        has_steps = readings.best_source(bool(case.setup.request.step_regex))
+        return _failed(case, failure) if is_last and not has_steps else None
+    is_timed_whole = case.run.plan and case.run.plan.source in WHOLE_RUN
+    is_new = failure.cause != usual.printed_failure
+    return _failed(case, failure) if is_new and (is_timed_whole or failure.specificity >= KILLED) else None
+
+
+def _cut_short(case: Case) -> Ruling | None:
+    """Rule on a command that is timed whole, and was quick because it did not reach the baseline's end."""
+    run, usual = case.run, case.setup.survey and case.setup.survey.ending
+    usual_s = slot_baseline(case.peers, run.probe.slot, lambda peer: peer.startup_s)
+    if not (run.plan and run.plan.source in WHOLE_RUN and usual and usual_s):
+        return None
+    ending, wall_s = run.readings.ending, case.measured.startup_s or 0
+    reached_end = usual.last_line and ending.last_line == usual.last_line
+    says_less = ending.lines < usual.lines and not reached_end
+    is_quick = wall_s < (0.95 if ending.lines < 0.9 * usual.lines else 0.7) * usual_s
+    if (says_less and is_quick) or (ending.vanished > usual.vanished and wall_s < usual_s):
+        told = f"{wall_s / usual_s:.0%} of the baseline's time and {ending.lines} of its {usual.lines} lines"
+        return _failed(case, None, f"it seems to have died, after {told}")
+    return None
 
 
 def _cannot_be_tuned(case: Case) -> Ruling | None:
@@ -194,7 +235,7 @@ def _measured(case: Case) -> Ruling:
     return Ruling("ok", cost=None if is_unlike else cost)
 
 
-_LAUNCH_FAILURES: tuple[Rule, ...] = (_timed_out, _exited_badly, _ended_early)
+_LAUNCH_FAILURES: tuple[Rule, ...] = (_timed_out, _exited_badly, _ended_early, _printed_failure, _cut_short)
 RULES: tuple[Rule, ...] = (
     _interrupted,
     _node_lost,
@@ -232,8 +273,18 @@ def abandoned(probe: Probe) -> Probe:
     )
 
 
-def excused(probes: Sequence[Probe]) -> list[Probe]:
-    """Return the probes as the planner sees them: no flag is blamed while the job itself was broken."""
+def excused(probes: Sequence[Probe], calibration: Calibration | None) -> list[Probe]:
+    """Return the probes as the planner sees them, with those that must not count as if interrupted.
+
+    Those are failures while the job itself was broken, and confirmation launches that were timed before a
+    gain was seen to fade.
+    """
     first = next((probe.number for probe in probes if probe.outcome == "ok"), 0)
-    broken = {probe.reason for probe in probes if probe.role is Role.RECHECK and probe.outcome == "crashed"}
-    return [_STOPPED.applied_to(p) if p.number < first or p.reason in broken else p for p in probes]
+    broken = {probe.symptom for probe in probes if probe.role is Role.RECHECK and probe.outcome == "crashed"}
+    since = (calibration.full_method or calibration.method).since if calibration else 0
+    return [
+        _STOPPED.applied_to(p)
+        if p.number < first or p.symptom in broken or (p.phase == "confirm" and p.cost and p.number < since)
+        else p
+        for p in probes
+    ]

@@ -1,6 +1,7 @@
 """All that the events of one launch have told so far, merged over its nodes and ranks."""
 
 import math
+import re
 from bisect import bisect
 from collections import defaultdict
 from dataclasses import dataclass, field, fields, replace
@@ -11,6 +12,7 @@ from autotune.probe.readers.reader import choose_format
 from autotune.records.events import Exit, Failure, FileChanges, Sample, Step, decode
 from autotune.records.launch import Event
 from autotune.records.stack import Stack
+from autotune.records.study import Ending
 
 WHOLE_RUN = ("wall", "nccl-tests")
 """Sources that give one figure, when the job ends."""
@@ -147,6 +149,23 @@ class Readings:
             if min(len(records) - early, len(records) - count) >= _LOG_AHEAD + 3 * early / count:
                 return False
         return True
+
+    @property
+    def last_lines(self) -> list[str]:
+        """The end of the output, from the node that failed if one did."""
+        ended = self.failed_exit or next(iter(self.exits), None)
+        return [line for line in ended.tail if line.strip()] if ended else []
+
+    @property
+    def ending(self) -> Ending:
+        shapes = [re.sub(r"\d*\.\d+", "", line) for line in self.last_lines]
+        printed = self.failure if any(end.failed_unprompted for end in self.exits) else None
+        return Ending(
+            printed.cause if printed else "",
+            sum(end.lines for end in self.exits),
+            shapes[-1] if shapes and shapes.count(shapes[-1]) == 1 else "",
+            sum(process.ended == math.inf for process in self._processes.values()),
+        )
 
     @property
     def library_values(self) -> dict[str, str | None]:

@@ -35,6 +35,8 @@ class RunningProbe:
     timeout_s: float
     steps: int = 0
     gc_schedule: GcSchedule | None = None
+    is_long: bool = False
+    """Whether it is of the confirmation pair that runs as long as the calibration did."""
     may_stop_early: bool = False
     baseline_s: float | None = None
     """The baseline's step time, where slower steps mean that the probe has lost."""
@@ -116,5 +118,10 @@ class RunningProbe:
             return None
         verdict = early_stop(window, reference_s=self.baseline_s, noise=self.noise, period=self.plan.period)
         # The guards on memory and loss need a fair stretch, and a collection must be reached.
-        too_soon = self.gc_schedule or self.count < max(12, self.steps / 2) or self.request.steps
+        too_soon = (
+            self.gc_schedule
+            or self.plan.late_from
+            or self.count < max(12, self.steps / 2)
+            or self.request.steps
+        )
         return None if verdict == "enough" and too_soon else verdict

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.hook.report import MARK
-from autotune.masking import MASK
+from autotune.masking import MASK, mask, mask_known
 from autotune.probe.failures import FailureWatch
 from autotune.probe.lines import LineSplitter
 from autotune.probe.readback import library_values, observations
@@ -24,6 +25,8 @@ Emit = Callable[[str, dict[str, Any]], None]
 LOG_HEAD_BYTES = 64 * 2**20
 LOG_TAIL_BYTES = 2**20
 _MAX_RECORDS = 500_000
+_TRACED = re.compile(rb"^(?:\w+: )?\++ .{0,4096}$", re.MULTILINE)
+"""A command as `set -x` shows it, with secrets that the script itself has read."""
 
 
 class Log:
@@ -31,7 +34,7 @@ class Log:
 
     def __init__(self, write: Callable[[bytes], object], secrets: tuple[str, ...]) -> None:
         self._write = write
-        self._secrets = [os.fsencode(secret) for secret in secrets if len(secret) >= 6]
+        self._secrets = [os.fsencode(secret) for secret in secrets]
         self._unfinished: dict[int, bytes] = {}
         self._size = 0
         self._tail = bytearray()
@@ -55,6 +58,8 @@ class Log:
     def _keep(self, data: bytes) -> None:
         for secret in self._secrets:
             data = data.replace(secret, MASK.encode())
+        if b"+ " in data:
+            data = _TRACED.sub(lambda line: os.fsencode(mask(os.fsdecode(line[0]))), data)
         if self._size < LOG_HEAD_BYTES:
             self._size += len(data)
             self._put(data)
@@ -84,9 +89,14 @@ class Output:
         self._tail: deque[str] = deque(maxlen=100)
         self._values: dict[str, str | None] = {}
         self._facts: dict[str, str] = {}
-        self._records = 0
+        self._records = self._lines = 0
         self.steps = 0
         """How many have been printed or reported, on any rank."""
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the job has printed a failure so far."""
+        return self._failures.cause(None) is not None
 
     def feed(self, stream: int, data: bytes) -> None:
         self._read(self._splitters[stream].feed(data))
@@ -107,10 +117,11 @@ class Output:
             self._read(splitter.flush())
         self.read_reports()
         failure = self._failures.cause(None if end.stopped else end.code)
-        end.failure = failure and replace(failure, line=self._masked(failure.line))
-        end.resumed = self._failures.resumed and self._masked(self._failures.resumed)
-        end.tail = [self._masked(line)[:400] for line in self._tail]
-        end.values, end.facts = self._values, self._facts
+        end.failure = failure and replace(failure, line=mask(failure.line))
+        end.resumed = self._failures.resumed and mask(self._failures.resumed)
+        end.tail = [mask(line[:1000])[:400] for line in self._tail]
+        end.values, end.facts, end.lines = self._values, self._facts, self._lines
+        end.failed_unprompted |= not end.stopped and self.has_failed
 
     def _read(self, lines: list[str]) -> None:
         now = time.time()
@@ -118,8 +129,9 @@ class Output:
             if MARK in line:
                 self._report(line.partition(MARK)[2])
                 continue
-            self._tail.append(line)
-            self._failures.feed(line)
+            self._lines += 1
+            self._tail.append(masked := mask_known(line, self._secrets))
+            self._failures.feed(masked)
             if len(self._values) < 1000:
                 self._values |= library_values(line)
             self._facts |= observations(line, self._facts)
@@ -131,14 +143,11 @@ class Output:
         with contextlib.suppress(ValueError):  # ranks that share a stream can garble each other's lines
             if isinstance(record := json.loads(text), dict) and {"kind", "process"} <= record.keys():
                 self.steps += record["kind"] == "step"
+                if "argv" in record:
+                    record["argv"] = [mask_known(word, self._secrets) for word in record["argv"]]
                 self._send("report", record)
 
     def _send(self, kind: str, data: dict[str, Any]) -> None:
         self._records += 1
         if self._records <= _MAX_RECORDS:
             self._emit(kind, data)
-
-    def _masked(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, MASK)
-        return text

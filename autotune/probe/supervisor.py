@@ -17,12 +17,13 @@ import sys
 import tempfile
 import time
 from collections import deque
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from autotune.errors import AutotuneError
 from autotune.hook.protection import Protection
+from autotune.masking import secrets_in
 from autotune.probe import processes
 from autotune.probe.file_watch import FileWatch, read_journal
 from autotune.probe.machine import Gpu, visible_gpus
@@ -37,6 +38,7 @@ GRACE_S = 3.0
 """From SIGTERM to SIGKILL."""
 GPU_WAIT_S = 120.0
 _TICK_S = 0.05
+_TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 
 class Supervisor:
@@ -53,6 +55,7 @@ class Supervisor:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
             signal.signal(number, self._on_signal)
+        self._mark = processes.start_watchdog()
         processes.adopt_orphans()
 
     def serve(self) -> None:
@@ -95,6 +98,11 @@ class Supervisor:
             paths = ProbePaths(paths.folder, Path(cleanup.enter_context(tempfile.TemporaryDirectory())))
         cleanup.callback(shutil.rmtree, paths.hook, ignore_errors=True)
         cwd = spec.cwd if spec.cwd and os.path.isdir(spec.cwd) else cwd
+        spec = replace(
+            spec,
+            env=spec.env | {"AUTOTUNE_SUPERVISOR": self._mark},
+            secrets=tuple(sorted({*spec.secrets, *secrets_in((), inherited)}, key=len, reverse=True)),
+        )
         rule = write_rule(spec, paths, inherited, cwd)
         command, env = stage(spec, paths, inherited, rule)
         watch = FileWatch(command, env, cwd, Protection(*rule)) if spec.watch_files else None
@@ -103,7 +111,9 @@ class Supervisor:
         else:
             log = Log(lambda data: self._emit("log", {"text": data.decode(errors="replace")}), spec.secrets)
         output = Output(spec, paths.reports, self._emit)
-        self._emit("started", {"at": time.time(), "probe_dir": str(paths.work)})
+        leader = cleanup.enter_context(processes.start_group())
+        cleanup.callback(leader.kill)
+        self._emit("started", {"at": time.time()})
         self._flush()
         began = time.monotonic()
         try:
@@ -114,7 +124,7 @@ class Supervisor:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                start_new_session=True,
+                preexec_fn=lambda: os.setpgid(0, leader.pid),
             )
         except (OSError, ValueError) as error:
             message = f"Cannot run {command[0]}: {getattr(error, 'strerror', error)}\n".encode()
@@ -124,7 +134,7 @@ class Supervisor:
         else:
             with job:
                 try:
-                    end = self._follow(job, began, spec.deadline_s or math.inf, log, output)
+                    end = self._follow(job, leader, began, spec.deadline_s or math.inf, log, output)
                 finally:
                     if job.returncode is None:
                         processes.signal_descendants(signal.SIGKILL)
@@ -135,7 +145,13 @@ class Supervisor:
         return end
 
     def _follow(
-        self, job: "subprocess.Popen[bytes]", began: float, deadline_s: float, log: Log, output: Output
+        self,
+        job: "subprocess.Popen[bytes]",
+        leader: "subprocess.Popen[bytes]",
+        began: float,
+        deadline_s: float,
+        log: Log,
+        output: Output,
     ) -> Exit:
         """Reads the job until it and every process that it started have ended."""
         streams = [pipe.fileno() for pipe in (job.stdout, job.stderr) if pipe]
@@ -159,13 +175,19 @@ class Supervisor:
 
             codes, peak, alive = processes.reap()
             end.host_peak = max(end.host_peak, peak)
+            leader.returncode = codes.get(leader.pid, leader.returncode)
             if job.pid in codes:
                 end.code = job.returncode = codes[job.pid]
                 end.wall_s = now - began
+                leader.kill()
+                # A script with `trap 'kill 0' EXIT` ends its own group, and so hides its exit code.
+                if leader.wait() == -signal.SIGTERM and end.code in _TERMINATED and not end.stopped:
+                    end.code = 0
+                continue
             if not alive or (kill_at and now > kill_at + 10 * GRACE_S):  # stuck in the kernel, then
                 over_at = now
             elif kill_at is None and (self._stop or job.returncode is not None or now > began + deadline_s):
-                end.stopped = job.returncode is None
+                end.stopped, end.failed_unprompted = job.returncode is None, output.has_failed
                 processes.signal_descendants(signal.SIGTERM, signal.SIGCONT)
                 kill_at = now + GRACE_S
             elif kill_at and now > kill_at:

@@ -13,7 +13,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 from autotune.errors import AutotuneError
-from autotune.probe.processes import kill_strays
 from autotune.records.launch import Event, ProbeSpec
 
 
@@ -76,18 +75,13 @@ class SupervisorClient:
             self._socket.sendall(json.dumps(order).encode() + b"\n")
 
     def _read(self, process: "subprocess.Popen[bytes]") -> None:
-        probe_dir = None
         with contextlib.suppress(OSError, ValueError), self._socket.makefile("rb") as lines:
             for kind, data in map(json.loads, lines):
                 if running := self._running:
-                    if kind == "started":
-                        probe_dir = data["probe_dir"]
-                    elif kind in ("exit", "lost"):
-                        self._running = probe_dir = None
+                    if kind in ("exit", "lost"):
+                        self._running = None
                     self._events.put(Event(*running, kind, data))
         code = process.wait()
-        if probe_dir:
-            kill_strays(probe_dir)
         with self._lock:
             running, self._running, self._alive = self._running, None, False
         if running:

@@ -47,6 +47,9 @@ class Exit:
     wall_s: float = 0.0
     host_peak: int = 0
     failure: Failure | None = None
+    failed_unprompted: bool = False
+    """Whether it had printed a failure before any signal of ours could have caused one."""
+    lines: int = 0
     resumed: str | None = None
     """The first line that shows the job loading a checkpoint."""
     tail: list[str] = field(default_factory=list)

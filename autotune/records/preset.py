@@ -16,6 +16,12 @@ class Ratio:
     estimate: float
     interval: tuple[float, float] | None = None
 
+    @property
+    def is_measurable(self) -> bool:
+        """False if its interval holds 1 and spans more than a factor of two, and so says nothing."""
+        low, high = self.interval or (1, 1)
+        return not (low < 1 < high and high > 2 * low)
+
 
 @dataclass(frozen=True)
 class Effect:

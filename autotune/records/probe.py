@@ -1,5 +1,6 @@
 """One launch of the workload, as it is stored."""
 
+import re
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal
@@ -82,6 +83,8 @@ class Probe:
     """From launch to the first steady step."""
     steps_s: tuple[float, ...] = ()
     """Every step on the slowest rank, warm-up included."""
+    pace_s: float | None = None
+    """The median real time between two steps' lines, where the job prints its step times."""
     warmup_steps: int = 0
     losses: tuple[float | None, ...] = ()
     """None stands for a loss that was not finite."""
@@ -105,6 +108,11 @@ class Probe:
     def was_cut_off(self) -> bool:
         """Whether the end of the budget interrupted it."""
         return self.reason == OUT_OF_BUDGET
+
+    @property
+    def symptom(self) -> str:
+        """Its reason without the numbers, which differ between two failures of the same cause."""
+        return re.sub(r"\d+", "", self.reason)
 
     @property
     def memory_bytes(self) -> int | None:

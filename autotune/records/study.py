@@ -96,6 +96,23 @@ class TimingPlan:
     """As many as the first baseline ran. The confirmation's first pair does too, to show rarer pauses."""
     exits: bool = False
     """The job ends by itself after these steps."""
+    late_from: int = 0
+    """If set, a candidate's gain faded in a long launch, and only the steps from this one on are timed."""
+    since: int = 0
+    """The number of the first probe that was timed so."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a launch ended, for telling one that finished from one whose death a pipe has hidden."""
+
+    printed_failure: str
+    """The cause of a failure that it printed, or nothing."""
+    lines: int
+    last_line: str
+    """Without its decimals. It is empty if other lines look the same."""
+    vanished: int
+    """The Python processes that ended without running their exit handlers."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +136,7 @@ class Calibration:
     """Steps whose gradient norm was not finite, as is normal while fp16 looks for its loss scale."""
     full_method: TimingPlan | None = None
     """For the real command, where `method` is for the cheaper one of `--probe-args`."""
+    ending: Ending | None = None
 
 
 @dataclass(frozen=True)

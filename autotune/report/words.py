@@ -44,6 +44,8 @@ def span(ratio: Ratio) -> str:
 
 def change(speedup: Ratio) -> tuple[str, str]:
     """How the cost changes, and its interval, given the baseline's cost over the other's."""
+    if not speedup.is_measurable:
+        return "not measurable", ""
     ends = speedup.interval
     inverse = Ratio(1 / speedup.estimate, (1 / ends[1], 1 / ends[0]) if ends and min(ends) > 0 else None)
     return percent(inverse.estimate - 1), span(inverse)

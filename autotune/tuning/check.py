@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 from autotune.flags.loading import load_space
+from autotune.measure import clock
 from autotune.measure.readings import Readings
 from autotune.records import units
 from autotune.records.probe import Probe
@@ -58,7 +59,8 @@ def _facts(probe: Probe, setup: Setup, calibration: Calibration, readings: Readi
         if readings.ranks
         else "loaded; saw no steps",
         "Timing": messages.timing_line(calibration.method),
-        "Step time": probe.step_time_s and units.duration(probe.step_time_s),
+        "Step time": probe.step_time_s
+        and units.duration(probe.step_time_s) + " as printed, which cannot be" * bool(clock.misfit(probe)),
         "Start-up": probe.startup_s and units.duration(probe.startup_s),
         "Loss": f"{losses[0]:.4g} to {losses[-1]:.4g}, from {source}"
         if losses
@@ -73,6 +75,8 @@ def _facts(probe: Probe, setup: Setup, calibration: Calibration, readings: Readi
 def _findings(probe: Probe, calibration: Calibration, readings: Readings) -> Iterator[str]:
     if calibration.env is None:
         yield messages.SILENT_HOOK
+    if misfit := clock.misfit(probe):
+        yield misfit
     if probe.gc_s and probe.step_time_s and (share := probe.gc_s / probe.step_time_s) >= 0.005:
         yield f"Python's gc takes {share:.1%} of the step time. `--space gc` searches its settings."
     if calibration.method.period:

@@ -41,13 +41,17 @@ def _why_hopeless(session: Session, probe: Probe, run: RunningProbe) -> str | No
         return None
     latest = [p.outcome in FAILED for p in counted(ended) if not p.flags][-_MOST_BASELINE_FAILURES:]
     is_broken = probe.role is not Role.BASELINE or latest == [True] * _MOST_BASELINE_FAILURES
+    if run.plan is None and probe.outcome == "crashed":  # one crash may be chance, if a probe is left to tell
+        is_broken = (
+            latest[-2:] == [True, True] or len(counted(session.study.probes)) == session.request.budget.probes
+        )
     return "The baseline failed" if is_broken else None
 
 
 def needs_recheck(probes: Sequence[Probe]) -> bool:
     """Return whether to rerun the baseline, once a study, as different flags all crash in the same way."""
     latest = [probe for probe in probes if probe.outcome != "running"][-_SUSPICIOUS_CRASHES:]
-    alike = [p for p in latest if p.outcome == "crashed" and p.flags and p.reason == latest[0].reason]
+    alike = [p for p in latest if p.outcome == "crashed" and p.flags and p.symptom == latest[0].symptom]
     return len(alike) == _SUSPICIOUS_CRASHES and all(probe.role is not Role.RECHECK for probe in probes)
 
 

@@ -56,7 +56,7 @@ def scripts_in(command: Sequence[str]) -> list[str]:
 
 def differences(old: Setup, new: Setup) -> Iterator[str]:
     """Yield each way in which the workload or the stack has changed."""
-    before, now = old.request.command, new.request.command
+    before, now = mask_command(old.request.command), new.request.command  # an older release masked less
     moved = {old.place[name]: new.place[name] for name in old.place.keys() & new.place.keys()}
     if _anywhere(now, {}) not in (_anywhere(before, {}), _anywhere(before, moved)):
         yield f"the command was `{shlex.join(before)}` and is now `{shlex.join(now)}`"

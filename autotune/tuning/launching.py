@@ -1,5 +1,6 @@
 """Turns the planner's choice into a probe to follow, and the specification from which it is launched."""
 
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -49,15 +50,17 @@ def plan_run(
     )
     if not (plan and calibration):
         return run
-    pairs = [p.pair for p in probes if p.phase == "confirm" and p.round == probe.round]
-    is_long = probe.phase == "confirm" and pairs[:1] in ([], [probe.pair])
-    run.steps = max(plan.steps, plan.long_steps if is_long else 0)
+    confirming = [p for p in probes if p.phase == "confirm" and p.round == probe.round]
+    failed = max((p.number for p in confirming if p.flags and p.outcome not in ("ok", "running")), default=-1)
+    first_pair = next((p.pair for p in confirming if p.number > failed), probe.pair)
+    run.is_long = is_long = probe.phase == "confirm" and probe.pair == first_pair
+    run.steps, run.noise = max(plan.steps, plan.long_steps if is_long else 0), launch_noise(probes)
     raised = (0, 0) if settings.python.get("gc_threshold", 0) > _USUAL_THRESHOLD else None
     if calibration.hook_steps and (schedule := flags.collection(probe.flags, domain) or raised):
         run.gc_schedule = GcSchedule.plan(*schedule, run.steps)
         run.steps += 0 if plan.exits or is_long else len(run.gc_schedule.points)
     if probe.role is Role.CANDIDATE and probe.phase != "confirm":
-        run.may_stop_early, run.noise = True, launch_noise(probes)
+        run.may_stop_early = True
         if request.goal.is_step_time:
             run.baseline_s = slot_baseline(peers, probe.slot, lambda peer: peer.step_time_s)
     return run
@@ -85,7 +88,7 @@ def probe_spec(
         run.own_env,
         request.step_regex,
         hook,
-        tuple(secrets_in([*command, *request.probe_args])),
+        tuple(secrets_in([*command, *request.probe_args], os.environ)),
         deadline_s=run.timeout_s + 10,
         allowed_writes=request.allow_writes,
         probe_times=tuple(

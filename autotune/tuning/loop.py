@@ -7,6 +7,7 @@ import time
 from dataclasses import replace
 
 from autotune.errors import AutotuneError, InputError, Interrupted
+from autotune.measure import clock
 from autotune.measure.calibration import after_long_launch
 from autotune.measure.outcome import Case, excused, judge
 from autotune.measure.running import RunningProbe
@@ -87,7 +88,9 @@ class Loop:
         if health.needs_recheck(probes):
             return Launch("baseline", {}, label=LABELS[Role.RECHECK])
         moment = {"slots": len(self._slots), "left": left, "round": setup.round}
-        answer = next_launch(session.domain, session.goal, excused(probes), slot=slot.name, **moment)
+        answer = next_launch(
+            session.domain, session.goal, excused(probes, setup.survey), slot=slot.name, **moment
+        )
         return answer if isinstance(answer, Launch) else None
 
     def _start(self, slot: Slot, launch: Launch) -> None:
@@ -130,11 +133,14 @@ class Loop:
         self._store(replace(probe, clock_s=self._clock_s))
         if run.plan is None and probe.outcome == "ok":
             session.calibrated(case.calibration, announce=probe.role is Role.CALIBRATION)
+            if misfit := clock.misfit(probe):
+                session.warn_once(misfit)
         elif probe.unapplied:
             session.progress.warn(f"Not applied, so no longer searched: {probe.reason}.")
             session.calibrated(case.calibration, announce=False)
-        elif probe.cost and (widened := after_long_launch(run, probe, case.calibration)):
+        elif probe.cost and (widened := after_long_launch(run, probe, case.calibration, case.probes)):
             session.save(survey=widened)
+            session.progress.note(messages.lengthened(widened.full_method or widened.method))
         for note in session.file_notes.news(run.readings.files):
             session.progress.warn(note)
         stop_if_changed(run.readings.files, probe.number)
@@ -151,7 +157,8 @@ class Loop:
         self._study.finish(probe)
         shutil.rmtree(self._study.probe_folder(probe.number) / "cache", ignore_errors=True)
         speedup = history.speedup(probe, self._study.probes, self._session.request)
-        self._session.progress.finished(probe, speedup, self._status())
+        shown = replace(probe, log=str(self._study.folder / probe.log))
+        self._session.progress.finished(shown, speedup, self._status())
 
     def _give_outlook(self, probe: Probe) -> None:
         """Say what the budget buys, once a second baseline has shown the noise."""
@@ -159,7 +166,7 @@ class Loop:
         if [p for p in history.baselines(probes, setup.request) if p.cost][1:] == [probes[probe.number]]:
             left = self.balance().forecast(setup)
             self._session.progress.note(
-                messages.outlook(probes, left, detectable_gain(excused(probes), left))
+                messages.outlook(probes, left, detectable_gain(excused(probes, setup.survey), left))
             )
 
     def _abort(self, error: BaseException) -> None:

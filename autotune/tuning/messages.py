@@ -53,6 +53,15 @@ def timing_line(method: TimingPlan) -> str:
     return f"{units.counted(method.steps, 'step')} a probe, from {source}{pauses}"
 
 
+def lengthened(plan: TimingPlan) -> str:
+    if not plan.late_from:
+        return f"The candidate pauses in a long launch, so probes now run {plan.steps} steps."
+    return (
+        "The candidate's lead shrank in a long launch. The confirmation starts again, and times steps "
+        f"{plan.late_from + 1} to {plan.steps} of each launch."
+    )
+
+
 def by_reason(dropped: Mapping[str, str]) -> dict[str, list[str]]:
     groups = defaultdict(list)
     for name, reason in dropped.items():
@@ -101,10 +110,9 @@ def no_steps(setup: Setup) -> str:
 
 
 def failure(what: str, probe: Probe, readings: Readings, study: Path) -> str:
-    ended = readings.failed_exit or next(iter(readings.exits), None)
     lines = [f"{what} ({probe.outcome}): {probe.reason}"]
-    if ended and ended.tail:
-        lines += ["Its log ends:", *(f"  {line}" for line in _excerpt(ended.tail, readings))]
+    if tail := readings.last_lines:
+        lines += ["Its log ends:", *(f"  {line}" for line in _excerpt(tail, readings))]
     return "\n".join([*lines, f"Log: {study / probe.log}"])
 
 

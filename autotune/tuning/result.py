@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from autotune.flags.space import Space
+from autotune.measure import clock
+from autotune.measure.late_steps import is_still_shrinking
 from autotune.measure.outcome import excused
 from autotune.records import units
-from autotune.records.history import counted, gpu_hours
+from autotune.records.config import Config, Domain
+from autotune.records.history import counted, gpu_hours, pairs_of
 from autotune.records.objective import OBJECTIVES, Objective
 from autotune.records.preset import Evidence, Preset, Ratio
 from autotune.records.probe import FAILED, Probe
 from autotune.records.stack import Stack
-from autotune.records.study import Setup
+from autotune.records.study import Setup, TimingPlan
 from autotune.search.planner import Conclusion, conclude, paired_ratio
 from autotune.tuning.session import Session
 
@@ -29,7 +32,7 @@ class Result:
 
 def result_of(session: Session) -> Result:
     setup, request, flags, probes = session.setup, session.request, session.flags, session.study.probes
-    planned = excused(probes)
+    planned = excused(probes, setup.survey)
     conclusion = conclude(session.domain, session.goal, planned, round=setup.round)
     others = {
         str(name): ratio
@@ -40,6 +43,13 @@ def result_of(session: Session) -> Result:
     if request.goal.is_memory and conclusion.flags and (speed := others.get("step-time")):
         conclusion = _held_to_speed(conclusion, speed, request.speed_margin)
 
+    pairs = pairs_of(planned, conclusion.flags, setup.round)
+    plan = (setup.survey.full_method or setup.survey.method) if setup.survey else TimingPlan("wall", 1)
+    if conclusion.verdict == "improved" and "step-time" in request.goal.made_of:
+        conclusion = _if_it_holds(conclusion, pairs, plan, request.min_gain)
+    steps = min(plan.long_steps, max((len(candidate.steps_s) for _, candidate in pairs), default=0))
+    extrapolated = _rare_collections(session, conclusion.flags, plan.long_steps)
+    effects = (replace(e, measured=e.measured and e.flag not in extrapolated) for e in conclusion.effects)
     speedup, config = conclusion.speedup, conclusion.flags
     gains = conclusion.verdict == "improved" and speedup and request.goal.is_step_time
     slot_hours = sum(probe.duration_s for probe in counted(probes)) / 3600
@@ -48,13 +58,13 @@ def result_of(session: Session) -> Result:
         speedup.interval if speedup else None,
         request.objective,
         conclusion.pairs,
-        _summary(conclusion, request.goal),
-        conclusion.effects,
+        _summary(conclusion, request.goal, steps),
+        tuple(effects),
         others if config else {},
         len(counted(probes)),
         gpu_hours(probes),
         slot_hours / (1 - 1 / speedup.estimate) if gains and speedup else None,
-        tuple(_caveats(setup, conclusion, probes)),
+        (*extrapolated.values(), *_caveats(setup, conclusion, probes)),
     )
     described = flags.flags if isinstance(flags, Space) else {}
     preset = Preset(
@@ -81,7 +91,35 @@ def _held_to_speed(conclusion: Conclusion, speed: Ratio, margin: float) -> Concl
     return replace(conclusion, verdict="no_gain", flags={}, speedup=None, effects=(), reason=reason)
 
 
-def _summary(conclusion: Conclusion, objective: Objective) -> str:
+def _if_it_holds(
+    conclusion: Conclusion, pairs: Sequence[tuple[Probe, Probe]], plan: TimingPlan, min_gain: float
+) -> Conclusion:
+    """Return a confirmed conclusion, or take it back if the clock or the last steps speak against it."""
+    spare_gain = math.log(conclusion.speedup.estimate / (1 + min_gain)) if conclusion.speedup else 0.0
+    if lag := clock.contradiction(pairs):
+        reason = f"the candidate prints lower times, but is {lag:.1%} slower by the clock. {clock.UNITS_HINT}"
+    elif plan.late_from and is_still_shrinking(pairs, plan, spare_gain):
+        reason = (
+            f"the best candidate's lead was still shrinking at step {plan.long_steps}. To see where it ends, "
+            f"start a new study with --steps {5 * plan.long_steps}"
+        )
+    else:
+        return conclusion
+    return replace(conclusion, verdict="unconfirmed", flags={}, speedup=None, effects=(), reason=reason)
+
+
+def _rare_collections(session: Session, config: Config, steps: int) -> dict[str, str]:
+    """Return a caveat for each flag that schedules collections further apart than any launch was long."""
+    schedules = {name: session.flags.collection({name: value}, Domain(())) for name, value in config.items()}
+    return {
+        name: f"{name} collects every {schedule[0]} steps, and launches ran {steps} at most, so the cost of "
+        "those collections is estimated from a few forced ones."
+        for name, schedule in schedules.items()
+        if schedule and schedule[0] > steps
+    }
+
+
+def _summary(conclusion: Conclusion, objective: Objective, steps: int) -> str:
     speedup, reason = conclusion.speedup, conclusion.reason.rstrip(".")
     if conclusion.verdict == "no_gain":
         return f"Keep your defaults: {reason}."
@@ -89,9 +127,10 @@ def _summary(conclusion: Conclusion, objective: Objective) -> str:
         return f"Not confirmed: {reason}."
     low, high = (1 - 1 / bound for bound in speedup.interval)
     pairs = units.counted(conclusion.pairs, "fresh pair")
+    checked = f" It was checked over {steps} steps." if steps else ""
     return (
         f"The preset cuts {objective.quantity} by {1 - 1 / speedup.estimate:.1%} "
-        f"(95% interval {low:.1%} to {high:.1%}), in {pairs} of launches."
+        f"(95% interval {low:.1%} to {high:.1%}), in {pairs} of launches.{checked}"
     )
 
 

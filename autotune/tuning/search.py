@@ -15,8 +15,6 @@ from autotune.flags.space import Space
 from autotune.masking import MASK, mask_command
 from autotune.presets.reading import load_preset
 from autotune.presets.writing import preset_yaml
-from autotune.probe.processes import kill_strays
-from autotune.probe.staging import ProbePaths
 from autotune.records import units
 from autotune.records.history import counted
 from autotune.records.study import Budget, Request, Setup
@@ -105,7 +103,6 @@ def _run(
     if old:
         given = {name: total for name, total in asdict(request.budget).items() if total is not None}
         request = replace(request, budget=replace(old.request.budget, **given))
-        _clear_strays(study)
     is_known = old and old.request.warm_starts == request.warm_starts
     priors = old.priors if old and is_known else warm_starts(request.warm_starts, space)
     goal = Goal(request.seed, request.min_gain, sampler=sampler or request.sampler)
@@ -168,14 +165,6 @@ def _extend(session: Session, old: Setup) -> bool:
         files.write_text(study.folder / f"preset-round-{old.round}.yaml", files.read_text(study.preset_path))
     session.setup = replace(session.setup, round=old.round + 1)
     return True
-
-
-def _clear_strays(study: LiveStudy) -> None:
-    """End the ranks that were left holding their GPUs by a kill that took the supervisor too."""
-    for probe in study.probes:
-        paths = ProbePaths(study.probe_folder(probe.number).resolve())
-        if probe.outcome == "interrupted" and paths.hook.exists():
-            kill_strays(str(paths.work))
 
 
 def _publish(session: Session, result: Result) -> Result:

@@ -2,7 +2,7 @@
 
 import json
 
-from support.clusters import RayCluster, Sandbox, wait_for
+from support.clusters import RayCluster, Sandbox, kill_all, wait_for
 from support.tuner import Tuner
 
 
@@ -97,3 +97,21 @@ def test_a_node_whose_nvidia_smi_fails_is_named_with_its_message(tmp_path):
         )
     assert "Cannot use node a" in message
     assert "Driver/library version mismatch" in message
+
+
+def test_a_job_ends_when_every_other_process_of_its_node_is_killed(tmp_path):
+    (hang := tmp_path / "hang").touch()
+    with Sandbox() as sandbox:
+        ray = RayCluster(sandbox)
+        ray.add_node("a")
+        search = Tuner(sandbox, tmp_path, job=["--hang-if", hang, "--detach"])
+        search.start("--ray-address", ray.address)
+        daemon = wait_for(lambda: sandbox.processes("time.sleep(999)"), "the job's daemon")[0]
+        ancestors = [p for p in daemon.parents() if p in sandbox.processes()]
+        marks = ("autotune.probe.supervisor", "NodeActor", "raylet")
+        node = [p for p in ancestors if any(mark in " ".join(p.cmdline()) for mark in marks)]
+        assert len(node) == 3
+        kill_all(node)
+        wait_for(
+            lambda: all("search" in p.cmdline() for p in sandbox.processes("sleeper.py")), "the job to end"
+        )

@@ -47,7 +47,7 @@ def replay(name, folder):
         probes.append(stored)
         if stored.outcome == "ok":
             setup = replace(
-                setup, survey=after_long_launch(run, stored, case.calibration) or case.calibration
+                setup, survey=after_long_launch(run, stored, case.calibration, probes) or case.calibration
             )
 
 
@@ -58,9 +58,12 @@ def test_recorded_events_give_the_probes_that_were_stored(tmp_path, name):
         if stored.outcome in ("invalid", "interrupted"):  # some of these were stored without their figures
             assert (probe.outcome, probe.reason, probe.cost) == (stored.outcome, stored.reason, None)
         else:
-            assert replace(probe, clock_s=stored.clock_s) == stored
+            reason = probe.reason.partition("; its last line: ")[0]  # the recordings lack that, and the pace
+            assert replace(probe, clock_s=stored.clock_s, reason=reason, pace_s=None) == stored
     if calibration := STUDIES[name]["setup"]["survey"]:
-        assert TypeAdapter(type(case.calibration)).validate_python(calibration) == case.calibration
+        assert TypeAdapter(type(case.calibration)).validate_python(calibration) == replace(
+            case.calibration, ending=None
+        )
 
 
 def last_case(name, folder):

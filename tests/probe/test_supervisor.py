@@ -79,6 +79,28 @@ def test_a_killed_supervisor_loses_the_probe_and_leaves_nothing(tmp_path):
     wait_for(lambda: not is_running(pid))
 
 
+def test_a_daemon_ends_when_tuner_and_supervisor_are_killed_together(tmp_path, bystander):
+    command = ["env", "-i", sys.executable, "-c", STUBBORN, "300"]
+    tuner = searches.start(tmp_path, searches.arguments(tmp_path, {"A": [1]}, command))
+    pid = orphan(tmp_path)
+    (supervisor,) = psutil.Process(tuner.pid).children()
+    family = [child.pid for child in supervisor.children(recursive=True)]
+    for process in (supervisor, tuner):
+        process.send_signal(signal.SIGSTOP)
+    for process in (supervisor, tuner):
+        process.kill()
+    tuner.communicate()
+    assert pid in family
+    wait_for(lambda: not any(map(is_running, family)))
+    assert bystander.poll() is None
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.parametrize(("script", "code"), [("trap 'kill 0' EXIT; sleep 9 & true", 0), ("kill $$", -15)])
+def test_a_script_that_ends_its_own_group_has_not_been_killed(tmp_path, shell, script, code):
+    assert Launch(tmp_path, [shell, "-c", script]).finish().exits[0].code == code
+
+
 def test_a_rank_out_of_reach_of_signals_ends_itself_with_the_probe(tmp_path):
     """As in a Docker container, which is no descendant of the client that started it."""
     launch = Launch(tmp_path, ["sh", "-c", "touch ready; sleep 300"])

@@ -212,3 +212,10 @@ def test_a_leak_in_a_worker_process_is_rejected(search, tmp_path):
     )
     search({"FLAG_BAD": [1]}, [sys.executable, "train.py"], "--probes", 3, "--steps", 25)
     assert outcomes_with(tmp_path, "FLAG_BAD") == {"oom"}
+
+
+def test_a_script_that_kills_its_group_on_exit_is_tuned_and_its_crashes_are_seen(search, tmp_path):
+    inner = shlex.join(job(speed=SPEED, fail={"FLAG_BAD=1": "no such mode"}))
+    search(FLAGS, ["bash", "-c", f"trap 'kill 0' EXIT; sleep 99 & {inner}"], "--probes", 16)
+    assert outcomes_with(tmp_path, "FLAG_BAD") == {"crashed"}
+    assert_only_the_sound_flag(tmp_path)

@@ -11,6 +11,7 @@ _VALUE = rf"""['"]?(?:\s*[:=]\s*|\s+(?![-+]?\d+(?![\d.eE])))['"]?(?:tensor\()?({
 _LOSS = re.compile(rf"(?i)(?<![\w/])(?:(?:reduced_)?train(?:ing)?[_/]|lm_)?loss{_VALUE}")
 _NORM = re.compile(rf"(?i)grad[_ ]?norm{_VALUE}")
 _NOT_TRAINING = re.compile(r"(?i)\b(?:val|valid\w*|eval\w*|test|best|final)\W{1,3}$")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
 _STEP = re.compile(
     r"(?i)\b(?:global_step|step|iter|iteration)\b['\"]?[ =:#]{1,12}(\d{1,12})(?![\d.]*\.\d|\d)"
 )
@@ -25,7 +26,8 @@ def check_step_regex(pattern: str) -> re.Pattern[str]:
     if compiled.groups != 1:
         raise InputError(
             f"--step-regex '{pattern}' has {compiled.groups} groups. It needs exactly one, around the "
-            f"seconds of a step, {example}. Write (?:...) for any other."
+            f"seconds of a step, {example}, or named (?P<ms>...) or (?P<rate>...). "
+            "Write (?:...) for any other."
         )
     return compiled
 
@@ -36,12 +38,15 @@ class UserPattern:
 
     def __call__(self, line: str) -> Sample | None:
         time = self._pattern.search(line)
-        seconds = _seconds(time[1]) if time else None
+        figure = _positive(time[1]) if time else None
         loss = _training_loss(line) if "oss" in line or "OSS" in line else None
-        if seconds is None and loss is None:
+        if figure is None and loss is None:
             return None
         steps = (step for step in _STEP.finditer(line) if not time or step.start(1) != time.start(1))
         step = next((int(step[1]) for step in steps), None)
+        if "rate" in self._pattern.groupindex:
+            return Sample("regex", step, figure, "per_second", None, figure, loss, number(_NORM, line))
+        seconds = figure and figure / (1000 if "ms" in self._pattern.groupindex else 1)
         return Sample("regex", step, seconds, "seconds", seconds, None, loss, number(_NORM, line))
 
 
@@ -52,9 +57,10 @@ def _training_loss(line: str) -> float | None:
     return None
 
 
-def _seconds(text: str | None) -> float | None:
+def _positive(text: str | None) -> float | None:
+    text = (text or "").rstrip(".,")  # [\d.]+ also takes the full stop of a sentence
     try:
-        seconds = float((text or "").rstrip(".,"))  # [\d.]+ also takes the full stop of a sentence
+        figure = float(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
     except ValueError:
         return None
-    return seconds if 0 < seconds < math.inf else None
+    return figure if 0 < figure < math.inf else None
