@@ -22,7 +22,7 @@ MAX_VALUES = 1000
 _CURLY_QUOTES = ("\N{LEFT DOUBLE QUOTATION MARK}", "\N{LEFT SINGLE QUOTATION MARK}")
 _FLAG_OPTIONS = (
     *("values", "default", "ordered", "description", "arg", "numerics", "when", "affects", "promise"),
-    *("status", "source", "versions", "needs", "promising", "harmful", "collects", "launcher"),
+    *("status", "source", "versions", "needs", "promising", "harmful", "collects", "launcher", "acts_on"),
     *("type", "legal", "min", "max", "power_of_two"),
 )
 _CONSTRAINT_OPTIONS = ("if", "then", "never", "require", "inert", "reason", "id", "severity", "strict")
@@ -115,6 +115,7 @@ def parse_flag(name: str, node: Any, *, part: str = "", listed: bool = False) ->
         needs=tuple(_need(item, entry) for item in entry.items("needs")),
         when=entry.optional_condition("when"),
         affects=tuple(map(str, entry.words("affects"))) or QUANTITIES,
+        acts_on=tuple(map(str, entry.words("acts_on"))),
         promise=1.0 if promise is None else promise,
         promising=entry.optional_condition("promising"),
         harmful=parse_condition(harmful, name) if harmful else None,
@@ -170,6 +171,24 @@ def parse_expert(node: Any) -> Expert:
     more = [Entry(item, ("when", "set"), item, "an entry of `also`") for item in entry.items("also")]
     clauses = tuple((clause.condition("when"), _assignments(clause)) for clause in (entry, *more))
     return Expert(name, entry.text("source") or "", entry.condition("when"), clauses, plain(node))
+
+
+def parse_timers(space: Entry) -> dict[str, str]:
+    """Return the pattern of each timer under a space's `parts`."""
+    node, example = space.node.get("parts") or {}, r"comm: 'grads-sync: (?P<ms>[\d.]+)'"
+    if not isinstance(node, dict):
+        raise space.error("parts", f"parts takes a pattern for each timer, such as {example}.")
+    for name, pattern in node.items():
+        if not isinstance(pattern, str):
+            raise Mistake(name, f"the part {name} takes one pattern, in quotes, such as {example}.")
+        try:
+            compiled = re.compile(pattern)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise Mistake(name, f"the pattern of {name} is not a regular expression: {error}.") from None
+        if compiled.groups != 1 or set(compiled.groupindex) - {"ms"}:
+            advice = "Write (?:...) for any other."
+            raise Mistake(name, f"{name} needs one group: (...) for seconds, or (?P<ms>...). {advice}")
+    return dict(plain(node))
 
 
 def _assignments(entry: Entry) -> Config:

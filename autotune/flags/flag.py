@@ -56,6 +56,8 @@ class Flag:
     when: Condition | None = None
     """When the flag does anything. Unlike `needs`, this may depend on other flags."""
     affects: tuple[str, ...] = QUANTITIES
+    acts_on: tuple[str, ...] = ()
+    """The parts of a step that it is expected to change."""
     promise: float = 1.0
     promising: Condition | None = None
     harmful: Condition | None = None

@@ -7,19 +7,20 @@ from typing import Any
 from autotune.errors import InputError, suggest
 from autotune.flags.catalogue import PARTS, canonical_name, catalogue, value_problem
 from autotune.flags.compound import ALLOCATOR
-from autotune.flags.entries import Entry, parse_constraint, parse_expert, parse_flag
+from autotune.flags.entries import Entry, parse_constraint, parse_expert, parse_flag, parse_timers
 from autotune.flags.flag import Flag
 from autotune.flags.space import FORMAT, Space
 from autotune.flags.spelling import meant_by
 from autotune.flags.validation import Origins, check_space
 from autotune.flags.yaml_text import Mistake, Text, load_yaml, reading
+from autotune.records.parts import PARTS as STEP_PARTS
 from autotune.scalars import number
 
 __all__ = ["catalogue", "load_space", "restore_space", "space_differences"]
 
 MAX_FLAGS = 500
 
-_SECTIONS = ("flags", "include", "constraints", "priors", "exclude", "format")
+_SECTIONS = ("flags", "include", "constraints", "priors", "exclude", "parts", "format")
 _REMARKS = ("description", "source", "reason", "id")
 
 
@@ -44,7 +45,8 @@ def restore_space(stored: dict[str, Any]) -> Space:
         raise InputError("This study's space was stored by a newer version of autotune. Upgrade to read it.")
 
     def unpack(item: dict[str, Any]) -> tuple[str, Flag]:
-        return item["name"], parse_flag(item["name"], item["entry"], part=item["part"], listed=item["listed"])
+        entry = item["entry"] | ({"acts_on": item["acts_on"]} if item.get("acts_on") else {})
+        return item["name"], parse_flag(item["name"], entry, part=item["part"], listed=item["listed"])
 
     with reading("the study's space"):
         return Space(
@@ -52,6 +54,7 @@ def restore_space(stored: dict[str, Any]) -> Space:
             tuple(map(parse_constraint, stored["constraints"])),
             tuple(map(parse_expert, stored["priors"])),
             dict(map(unpack, stored["context"])),
+            stored.get("parts", {}),
         )
 
 
@@ -63,6 +66,8 @@ def space_differences(old: Space, new: Space) -> list[str]:
             differences += _flag_differences(old.flags[name], flag)
         else:
             differences.append(f"The flag {name} was added.")
+    if old.timers != new.timers:
+        differences.append("The timers under `parts` changed.")
     for one, other, change in ((old, new, "removed"), (new, old, "added")):
         kept = [_substance(rule.entry) for rule in other.constraints]
         differences += [
@@ -77,6 +82,7 @@ class _Builder:
     def __init__(self) -> None:
         self._flags: dict[str, Flag] = {}
         self._excluded: set[str] = set()
+        self._timers: dict[str, str] = {}
         self._origins = Origins()
 
     def include(self, part: str) -> None:
@@ -98,6 +104,7 @@ class _Builder:
                 raise Mistake(part, f"the catalogue has no part {part}.{suggest(part, PARTS)}")
             self.include(part)
         self._exclude(entry)
+        self._timers |= parse_timers(entry)
         flags = document.get("flags") or {}
         if not isinstance(flags, dict):
             raise entry.error(
@@ -107,6 +114,9 @@ class _Builder:
             raise entry.error("flags", f"there are {len(flags):,} flags; the limit is {MAX_FLAGS}.")
         for name, node in flags.items():
             flag = _listed_flag(name, node)
+            for part in flag.acts_on:
+                if part not in (known := (*STEP_PARTS, *self._timers)):
+                    raise Mistake(name, f"{name} acts on {part}, which is no part.{suggest(part, known)}")
             self._flags[flag.name] = flag
             self._origins.flags[flag.name] = source, name
         for node in entry.items("constraints"):
@@ -132,7 +142,7 @@ class _Builder:
             if name not in flags and (name in named or flag.status == "debug" or flag.harmful)
         }
         experts = (*(expert for expert, _, _ in self._origins.experts), *shipped.experts)
-        space = Space(flags, constraints, experts, context)
+        space = Space(flags, constraints, experts, context, self._timers)
         check_space(space, self._origins)
         return space
 

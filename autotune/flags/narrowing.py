@@ -70,7 +70,8 @@ def narrow(
             dropped[name] = reason
         else:
             baseline = flag.default if value is None else value
-            dimensions[name] = Dimension(name, values, baseline, flag.ordered, _promise(flag, value, facts))
+            promise = _promise(flag, value, facts)
+            dimensions[name] = Dimension(name, values, baseline, flag.ordered, promise, flag.acts_on)
 
     constraints = space.rules()
     rules = Rules(constraints, space.known, facts, present)

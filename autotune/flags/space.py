@@ -24,6 +24,8 @@ class Space:
     experts: tuple[Expert, ...] = ()
     context: dict[str, Flag] = field(default_factory=dict)
     """Flags that are never changed but are watched: debugging aids, and those that constraints name."""
+    timers: dict[str, str] = field(default_factory=dict)
+    """The file's `parts:`, which gives the pattern of each timer that the job prints."""
 
     @cached_property
     def known(self) -> dict[str, Flag]:
@@ -94,8 +96,10 @@ class Space:
         """Return plain data, from which `restore_space` rebuilds the space without any file."""
 
         def pack(flags: dict[str, Flag]) -> list[dict[str, Any]]:
+            # `acts_on` stands beside the entry, where a release that searches without parts overlooks it.
             return [
-                {"name": flag.name, "part": flag.part, "listed": flag.listed, "entry": flag.entry}
+                {"name": flag.name, "part": flag.part, "listed": flag.listed, "acts_on": list(flag.acts_on)}
+                | {"entry": {option: value for option, value in flag.entry.items() if option != "acts_on"}}
                 for flag in flags.values()
             ]
 
@@ -105,4 +109,5 @@ class Space:
             "context": pack(self.context),
             "constraints": [constraint.entry for constraint in self.constraints],
             "priors": [expert.entry for expert in self.experts],
+            "parts": self.timers,
         }

@@ -30,6 +30,8 @@ class Dimension:
     ordered: bool = False
     promise: float = 1.0
     """How likely the flag is to matter, relative to a flag of which nothing is known."""
+    acts_on: tuple[str, ...] = ()
+    """The parts of a step that it is expected to change. With none, it may change any."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Domain:
 class Flags(Protocol):
     """What running and judging a probe need of a space. `Space` describes each method."""
 
+    @property
+    def timers(self) -> Mapping[str, str]: ...
     def watched(self) -> set[str]: ...
     def settings(self, config: Config, baseline_env: Mapping[str, str]) -> Settings: ...
     def values_in(self, env: Mapping[str, str], argv: Sequence[str] | None) -> dict[str, str | None]: ...

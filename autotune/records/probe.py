@@ -95,6 +95,8 @@ class Probe:
     allocator_retries: int | None = None
     gc_s: float | None = None
     """Mean seconds of a steady step that went to Python's garbage collector."""
+    parts: dict[str, float] = field(default_factory=dict)
+    """Mean seconds of a steady step, by the name of a part or of a timer that the job prints."""
     unapplied: dict[str, str] = field(default_factory=dict)
     """Flags that were seen not to take effect, each with what was seen."""
 

@@ -49,6 +49,10 @@ class _Lines:
             self.config[_ARGUMENTS] = " ".join(settings.args)
         self.dead: dict[str, str] = {}
 
+    @property
+    def timers(self) -> Mapping[str, str]:
+        return {}
+
     def watched(self) -> set[str]:
         return {*self._settings.env, *self._settings.unset}
 
