@@ -8,6 +8,7 @@ from statistics import fmean, median
 
 from autotune.measure.gc_cost import GcSchedule
 from autotune.measure.late_steps import late_steps
+from autotune.measure.parts import printed_parts
 from autotune.measure.readings import WHOLE_RUN, StepTimes
 from autotune.measure.running import RunningProbe
 from autotune.measure.steps import steady
@@ -55,8 +56,10 @@ def measure(run: RunningProbe, plan: TimingPlan) -> Probe:
     gc_s = [step.gc_s for n, step in enumerate(hooked[1:]) if n >= first and n // per_record not in skip]
     never_collects = not schedule and any(not process.gc_enabled for process in readings.trainers)
     least = _LEAST_GROWTH_BYTES // (8 if never_collects and not any(gc_s) else 1)
+    timed = [n for n in window.steps if not late or n >= plan.late_from]
     return replace(
         probe,
+        parts=printed_parts(run, plan.source, timed),
         step_time_s=(fmean(late) if late else window.mean) + charge,
         pace_s=median(gaps) if gaps and plan.source != "hook" else None,
         warmup_steps=window.start,

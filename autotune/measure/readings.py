@@ -57,6 +57,8 @@ class Readings:
         self._timed: dict[tuple[str, int], list[Sample]] = defaultdict(list)
         self._losses: dict[tuple[str, int], list[float]] = defaultdict(list)
         self._resident: dict[int, list[tuple[float, int]]] = defaultdict(list)
+        self.timers: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+        """The seconds that the job printed, by timer and node."""
         self.started_at: float | None = None
         self.exits: list[Exit] = []
         self.lost: list[str] = []
@@ -72,6 +74,9 @@ class Readings:
             self._report(self._processes[data["process"]], data)
         elif event.kind == "sample":
             self._sample(event.node, decode(Sample, data))
+        elif event.kind == "timers":
+            for name, seconds in data.items():
+                self.timers[name][event.node].append(seconds)
         elif event.kind == "memory":
             self._resident[event.node].append((data["at"], data["bytes"]))
         elif event.kind == "exit":

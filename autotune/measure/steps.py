@@ -24,6 +24,8 @@ class Window:
     mean: float
     stderr: float
     count: int
+    steps: tuple[int, ...] = ()
+    """The index of each."""
 
 
 def steady(steps_s: Sequence[float], period: int | None = None, skip: Collection[int] = ()) -> Window | None:
@@ -44,7 +46,8 @@ def steady(steps_s: Sequence[float], period: int | None = None, skip: Collection
         scatter = (table - table.mean(axis=0)).compressed() * math.sqrt(periods / (periods - 1))
     else:
         scatter = kept
-    return Window(start, float(kept.mean()), _stderr(scatter), len(kept))
+    counted = tuple(indices[(start <= indices) & (indices < end)].tolist())
+    return Window(start, float(kept.mean()), _stderr(scatter), len(kept), counted)
 
 
 def stall_period(steps_s: Sequence[float]) -> int | None:

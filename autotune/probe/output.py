@@ -17,6 +17,7 @@ from autotune.probe.failures import FailureWatch
 from autotune.probe.lines import LineSplitter
 from autotune.probe.readback import library_values, observations
 from autotune.probe.readers.reader import LogReader
+from autotune.probe.readers.timers import Timers
 from autotune.records.events import Exit
 from autotune.records.launch import ProbeSpec
 
@@ -85,6 +86,7 @@ class Output:
         self._offsets: dict[str, int] = {}
         self._splitters: dict[int, LineSplitter] = defaultdict(LineSplitter)
         self._reader = LogReader(spec.step_regex)
+        self._timers = Timers(spec.timers)
         self._failures = FailureWatch()
         self._tail: deque[str] = deque(maxlen=100)
         self._values: dict[str, str | None] = {}
@@ -138,6 +140,8 @@ class Output:
             for sample in self._reader.feed(line):
                 self.steps += 1
                 self._send("sample", vars(sample) | {"at": now})
+            if timers := self._timers.read(line):
+                self._send("timers", timers)
 
     def _report(self, text: str) -> None:
         with contextlib.suppress(ValueError):  # ranks that share a stream can garble each other's lines

@@ -44,6 +44,8 @@ class ProbeSpec:
     """When the study's probes began and ended, so that the files which they made can be told apart."""
     watch_files: bool = False
     """Whether to compare the job's files before and after the launch."""
+    timers: dict[str, str] = field(default_factory=dict)
+    """The pattern of each timer that the job prints."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,6 @@ class Event:
     number: int
     node: int
     """Its position in the slot."""
-    kind: Literal["started", "report", "sample", "memory", "log", "exit", "lost"]
+    kind: Literal["started", "report", "sample", "timers", "memory", "log", "exit", "lost"]
     data: dict[str, Any] = field(default_factory=dict)
-    """A `log` has `text` and a `lost` has `reason`. `events.py` has the rest, which executors pass on."""
+    """A `log` has `text`, a `lost` has `reason` and `timers` has seconds by name. See `events.py` too."""

@@ -91,6 +91,7 @@ def probe_spec(
         tuple(secrets_in([*command, *request.probe_args], os.environ)),
         deadline_s=run.timeout_s + 10,
         allowed_writes=request.allow_writes,
+        timers=dict(run.flags.timers),
         probe_times=tuple(
             (p.started_at, sys.float_info.max if p.outcome == "running" else p.started_at + p.duration_s)
             for p in probes

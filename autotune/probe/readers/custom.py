@@ -57,10 +57,14 @@ def _training_loss(line: str) -> float | None:
     return None
 
 
-def _positive(text: str | None) -> float | None:
+def printed_number(text: str | None) -> float:
+    """Return the number that a user's group has caught, or NaN."""
     text = (text or "").rstrip(".,")  # [\d.]+ also takes the full stop of a sentence
     try:
-        figure = float(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
+        return float(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
     except ValueError:
-        return None
-    return figure if 0 < figure < math.inf else None
+        return math.nan
+
+
+def _positive(text: str | None) -> float | None:
+    return figure if 0 < (figure := printed_number(text)) < math.inf else None
