@@ -5,6 +5,8 @@ import signal
 from dataclasses import replace
 
 from autotune.probe.causes import (
+    BUS_ERROR_CAUSE,
+    CANCELLED,
     CAUSES,
     ECHO,
     EXCEPTION,
@@ -12,8 +14,11 @@ from autotune.probe.causes import (
     HANG,
     KILLED,
     KILLED_CAUSE,
+    NETWORK,
+    PATTERNS,
     PORT_TAKEN,
     RESUMED,
+    SHELL_KILLED,
     Cause,
 )
 from autotune.records.events import Failure
@@ -22,16 +27,21 @@ _MAX_QUOTE = 400
 _TRACEBACK = "traceback (most recent call last)"
 _HARMLESS_TRACEBACK = ("exception ignored", "--- logging error ---")
 _EXCEPTION = re.compile(r"(?<![\w.])[\w.]{0,120}?(?:Error|Exception|Interrupt|Exit)(?::|$)")
-_STOPPED = re.compile(r"SignalException|KeyboardInterrupt|SystemExit|killed by signal: Terminated")
+_STOPPED = re.compile(
+    r"SignalException|KeyboardInterrupt|SystemExit|killed by signal: Terminated"
+    r"|(?:<Signals\.|with signal )SIGTERM"
+)
 # Python, glog and NeMo warnings, NCCL's chatter, and source code quoted in a traceback.
 _NOT_AN_ERROR = re.compile(
     r"Warning:|\bWARNING\b|\[W\d* |\bW\d{4} \d\d:|\[NeMo [WI] |NCCL INFO|\[[Ww]arning\]"
     r"|(?:^|: ) {2,}(?:raise|except|assert|if) "
+    r"|[Tt]ry not to us|it is recommended to"  # Megatron's advice, which a bare logger prints with no label
 )
 _NOT_RESUMED = re.compile(r"\b(?:not|no|unable|failed|without|none|false)\b")
 _COMMON_WORDS = (
     "error", "memory", "fail", "time", "invalid", "alloc", "checkpoint", "cuda", "nccl", "signal",
     "unrecognized", "atomic", "connection", "expected", "due to", "resum", "found", "exit", "kill",
+    "got c", "terminated",
 )  # fmt: skip
 
 
@@ -46,7 +56,9 @@ def _by_common_word(fragments: list[str]) -> list[tuple[str, list[str]]]:
 
 
 _CAUSE_OF = {fragment: cause for cause in CAUSES for fragment in cause.fragments}
-_SEARCHES = _by_common_word([*_CAUSE_OF, *RESUMED, _TRACEBACK, *_HARMLESS_TRACEBACK])
+_SEARCHES = _by_common_word(
+    [*_CAUSE_OF, *(part for part, _, _ in PATTERNS), *RESUMED, CANCELLED, _TRACEBACK, *_HARMLESS_TRACEBACK]
+)
 
 
 def _fragments_in(lower: str) -> list[str]:
@@ -62,6 +74,7 @@ class FailureWatch:
         self._best: Failure | None = None
         self._open_tracebacks = 0
         self._harmless_tracebacks = 0
+        self._cancelled = False
 
     def feed_all(self, lines: list[str]) -> None:
         """The same as feeding each, but quicker where most batches hold nothing of interest."""
@@ -78,6 +91,8 @@ class FailureWatch:
             self.resumed = _quote(line)
         exception = self._ends_traceback(line, found)
         causes = [(_CAUSE_OF[part], part) for part in found if part in _CAUSE_OF]
+        causes += [(cause, part) for part, also, cause in PATTERNS if part in found and also.search(lower)]
+        self._cancelled |= CANCELLED in found
         if causes and not _STOPPED.search(line):
             cause, part = max(causes, key=lambda pair: pair[0].specificity)
             start = lower.find(part)
@@ -113,6 +128,10 @@ class FailureWatch:
         failure = Failure(cause.outcome, cause.phrase, line, cause.specificity, cause.phrase == PORT_TAKEN)
         if self._best and self._best.specificity == HANG and cause.specificity in (EXCEPTION, KILLED):
             failure = replace(failure, specificity=ECHO)  # the watchdog is taking the job down
+        if self._best and self._best.specificity == NETWORK and cause.specificity == KILLED:
+            return  # a peer's death would have been reported long before the transfer gave up
+        if cause is SHELL_KILLED and self._cancelled:
+            return
         if not self._best or failure.specificity > self._best.specificity:
             self._best = failure
 
@@ -121,8 +140,10 @@ def _from_exit(code: int | None) -> Failure | None:
     if not code:
         return None
     number = -code if code < 0 else code - 128  # a shell reports a signal as 128 plus its number
-    if number == signal.SIGKILL:
+    if number == signal.SIGKILL or code == 256 - signal.SIGKILL:  # DeepSpeed's launcher exits with -9
         return Failure("oom", KILLED_CAUSE, "", KILLED)
+    if number == signal.SIGBUS:
+        return Failure("oom", BUS_ERROR_CAUSE, "", KILLED)
     if code in (126, 127):
         return Failure("crashed", f"the command could not be run (exit code {code})", "", EXIT)
     names = {int(known): known.name for known in signal.Signals}

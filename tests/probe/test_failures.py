@@ -36,6 +36,7 @@ def watch(*lines):
         ("RuntimeError: Unrecognized CachingAllocator option: a", "invalid", "allocator"),
         ("ValueError: stoull", "invalid", "allocator"),
         ("AssertionError: set the variable CUDA_DEVICE_MAX_CONNECTIONS to 1", "invalid", "Megatron"),
+        ("AssertionError: NVTE_FLASH_ATTN is set to 0, but attention_backend='auto'", "invalid", "Megatron"),
         ("ncclInvalidUsage: This usually reflects invalid usage", "invalid", "NCCL"),
         ("RuntimeError: CUDA error: an illegal memory access was encountered", "crashed", "kernel"),
         ("RuntimeError: CUDA error: uncorrectable ECC error encountered", "node_failed", "hardware"),
@@ -112,3 +113,77 @@ def test_resuming():
     assert (
         watch("Loading checkpoint shards: 100%", "Not resuming from a checkpoint", loaded).resumed == loaded
     )
+
+
+IB = "h:1:2 [2] ib_plugin.c:1 NCCL WARN NET/IB : Got completion from peer 192.0.2.1<4> with status=12"
+CALLED = "subprocess.CalledProcessError: Command '['python', 'fit.py']' "
+SPAWNED = "torch.multiprocessing.spawn.ProcessExitedException: process 1 terminated with "
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        IB,
+        IB.replace("IB :", "IB:"),
+        "NCCL WARN NET/IB : Got completion with error 12, opcode 0, len 0, vendor err 129",
+        "NCCL WARN NET/IB: Got CQE with error (devIndex=0, req=0x1)",
+        "NCCL WARN NET/IB : mlx5_0:1 async fatal event: local catastrophic error",
+        "NCCL WARN NET/OFI Request 0x7f completed with error. RC: 103.",
+    ],
+)
+def test_a_network_fault_outranks_all_that_follows_from_it(line):
+    backend = "torch.distributed.DistBackendError: NCCL error in: a.cpp:1, unhandled system error (run with"
+    after = [TRACEBACK, backend, HANG, TRACEBACK, CALLED + "returned non-zero exit status 1."]
+    assert watch(line, *after, "srun: error: n1: tasks 0-7: Killed").cause(1).outcome == "node_failed"
+    assert watch(OOM, line).cause(1).outcome == "oom"
+
+
+@pytest.mark.parametrize(
+    ("line", "outcome", "cause"),
+    [
+        ("[ERROR] [launch.py:325:sigkill_handler] ['python'] exits with return code = -9", "oom", "SIGKILL"),
+        ("[ERROR] [launch.py:325:sigkill_handler] ['python'] exits with return code = -7", "oom", "SIGBUS"),
+        ("[ERROR] [launch.py:325:sigkill_handler] ['python'] exits with return code = 1", "crashed", "rank"),
+        ("pdsh@n1: n2: ssh exited with exit code 247", "oom", "SIGKILL"),
+        (CALLED + "died with <Signals.SIGKILL: 9>.", "oom", "SIGKILL"),
+        (CALLED + "died with <Signals.SIGSEGV: 11>.", "crashed", "segmentation"),
+        (CALLED + "returned non-zero exit status 137.", "oom", "SIGKILL"),
+        (SPAWNED + "signal SIGKILL", "oom", "SIGKILL"),
+        ("srun: error: n1: task 3: Killed", "oom", "SIGKILL"),
+        ("job.sh: line 9:  4100 Killed                  python fit.py", "oom", "SIGKILL"),
+        (
+            "RuntimeError: unable to write to file </torch_5_1_3>: No space left on device (28)",
+            "oom",
+            "shared",
+        ),
+        ("OSError: [Errno 28] No space left on device: '/dev/shm/cache'", "oom", "shared"),
+        ("NCCL WARN Error while creating shared memory segment /dev/shm/nccl-a (size 9)", "oom", "shared"),
+        ("RuntimeError: unable to mmap 64 bytes from file <a>: Cannot allocate memory (12)", "oom", "host"),
+        ("OSError: [Errno 28] No space left on device: '/data/torch_cache'", "node_failed", "disk"),
+    ],
+)
+def test_each_launchers_words_for_a_lost_rank(line, outcome, cause):
+    failure = watch(TRACEBACK, line).cause(1)
+    assert failure.outcome == outcome
+    assert cause in failure.cause
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["[INFO] [launch.py:319:sigkill_handler] Killing subprocess 4100", "sample: the hero was killed"],
+        ["slurmstepd: error: *** STEP 1.0 ON n CANCELLED AT 2026 ***", "srun: error: n1: task 3: Killed"],
+        ["Saving early due to time limit."],
+        ["Try not to use both. The first requires setting CUDA_DEVICE_MAX_CONNECTIONS to 1."],
+        [TRACEBACK, SPAWNED + "signal SIGTERM"],
+    ],
+)
+def test_lines_that_only_resemble_a_failure(lines):
+    assert watch(*lines).cause(None) is None
+
+
+def test_a_real_child_that_is_killed():
+    source = "import subprocess; subprocess.run(['sh', '-c', 'kill -9 $$'], check=True)"
+    for command in ([sys.executable, "-Sc", source], ["bash", "-c", "sh -c 'kill -9 $$'; exit 1"]):
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert watch(*done.stderr.splitlines()).cause(done.returncode).outcome == "oom", done.stderr
