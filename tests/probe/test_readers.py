@@ -60,6 +60,8 @@ FORMATS = {
     "torchtitan": (titan, 12345),
     "litgpt": (lambda step: litgpt(step, step, 250.0), 0.25),
     "mlperf": (lambda step: mlperf(step, train_step_time=0.25), 0.25),
+    "nanogpt": (lambda step: f"iter {step}: loss 2.5000, time 250.00ms, mfu -100.00%", 0.25),
+    "mmengine": (lambda step: f"Iter(train) [ {step}/90]  time: 0.2500  data_time: 0.0100  loss: 2.5", 0.25),
     "deepspeed": (deepspeed, 40.5),
     "hf-trainer": (bar, 0.25),
     "lightning": (lambda step: bar(step, title="Epoch 0: "), 0.25),
@@ -168,6 +170,63 @@ def test_true_step_times_come_back_out_of_a_real_tqdm(monkeypatch):
                 tqdm(total=99, initial=7, file=screen, leave=False).close()
     lines = LineSplitter().feed(screen.getvalue().encode())
     assert column("seconds", lines) == pytest.approx(steps, abs=0.03)
+
+
+LIGHTNING_BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_noinv_fmt}{postfix}]"
+
+
+def drawn(done, seconds, total=900, title="Epoch 0", **options):
+    return tqdm.format_meter(done, total, done * seconds, prefix=title, **options)
+
+
+@pytest.mark.parametrize("seconds", [0.5, 7.3, 41, 260])
+@pytest.mark.parametrize("total", [900, None])
+@pytest.mark.parametrize("look", [{"bar_format": LIGHTNING_BAR}, {}, {"ncols": 0}, {"ascii": True}])
+def test_any_bar_that_tqdm_draws_gives_the_step_time(seconds, total, look):
+    lines = [drawn(done, seconds, total, **look) for done in range(20, 24)]
+    assert column("seconds", lines) == pytest.approx([seconds] * 4, rel=0.01)
+    assert not read(line.replace("Epoch 0", "Validation") for line in lines)
+
+
+def test_a_resumed_epoch_keeps_its_rate_and_a_bare_counter_is_not_training():
+    assert column("seconds", [drawn(510, 0.4, initial=500, bar_format=LIGHTNING_BAR)]) == [20]
+    assert not read([drawn(5, 1, None, "")])
+
+
+@pytest.mark.parametrize(
+    ("name", "shown", "diverged"),
+    [
+        ("train_loss_step", "2.310 nan.0 nan.0", True),
+        ("train/loss", "2.310 inf.0 inf.0", True),
+        ("v_num=0, loss", "nan.0 nan.0", True),
+        ("loss", "2.31 nan 2.29 nan 2.28", False),
+        ("val_loss", "2.310 nan.0 nan.0 nan.0", False),
+        ("loss", "nan nan nan 2.31", False),
+    ],
+)
+def test_a_loss_in_the_bar_counts_once_it_stays_nan(name, shown, diverged):
+    postfixes = [f"{name}={value}, v_num=0" for value in shown.split()]
+    once = [drawn(done, 1, postfix=text) for done, text in enumerate(postfixes, 1)]
+    twice = [drawn(n + late, 1, postfix=text) for n, text in enumerate(postfixes, 1) for late in (0, 1)]
+    for lines in (once, twice):
+        losses = column("loss", lines)
+        assert bool(losses) == diverged and not any(map(math.isfinite, losses))
+
+
+def test_mmengine_counts_across_epochs_and_skips_validation():
+    lines = [
+        "mmengine - INFO - Epoch(train)  [2][ 10/800]  time: 0.6  data_time: 0.1  kd.loss: 9.0  loss: 2.5",
+        "mmengine - INFO - Epoch(val) [2][10/50]  eta: 0:00:01  time: 0.1  data_time: 0.1",
+        "mmdet - INFO - Epoch [2][20/800]\tlr: 1e-03, time: 0.7, data_time: 0.1, loss: 2.4",
+    ]
+    assert [(s.step, s.seconds, s.loss) for s in read(lines)] == [(810, 0.6, 2.5), (820, 0.7, 2.4)]
+
+
+@pytest.mark.parametrize(("loss", "rate"), [("CrossEntropyLoss", "batches_per_second"), ("CE loss", "BPS")])
+def test_olmos_block(loss, rate):
+    figures = [f"train/{loss}=2.500", f"throughput/device/{rate}=0.2500", "throughput/device/BPS (avg)=9.0"]
+    lines = [line for step in (2, 2, 3) for line in (f"INFO [step={step}/50,epoch=1]", *figures)]
+    assert (column("seconds", lines), column("loss", lines)) == ([4, 4], [2.5, 2.5])
 
 
 def test_other_bars_are_not_training():

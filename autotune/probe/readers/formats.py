@@ -119,6 +119,31 @@ def litgpt(line: str) -> Sample | None:
     )
 
 
+_NANOGPT = re.compile(rf"\biter +(\d{{1,12}}): loss ({NUMBER}),.{{0,80}}? time:? ({NUMBER}) ?ms")
+_BUILD_NANOGPT = re.compile(rf"\bstep +(\d{{1,12}}) \| loss: ({NUMBER}) \|.{{0,80}}? dt: ({NUMBER})ms")
+
+
+def nanogpt(line: str) -> Sample | None:
+    if not (match := _NANOGPT.search(line) or _BUILD_NANOGPT.search(line)):
+        return None
+    seconds = _seconds(match[3], "ms")
+    return Sample("nanogpt", int(match[1]), seconds, "seconds", seconds, loss=float(match[2]))
+
+
+_MM_STEP = re.compile(r"(?:Epoch|Iter)(?:\(train\))? +(?:\[ *(\d{1,9})\])?\[ *(\d{1,12})/(\d{1,12})\]")
+_MM_TIME, _MM_LOSS, _MM_NORM = (field(rf"(?<!\S){name}:") for name in ("time", "loss", "grad_norm"))
+
+
+def mmengine(line: str) -> Sample | None:
+    """Read mmengine's line, or that of mmcv before it. Steps are counted across epochs."""
+    counts, seconds = _MM_STEP.search(line), number(_MM_TIME, line)
+    if not counts or seconds is None:
+        return None
+    step = max(int(counts[1] or 1) - 1, 0) * int(counts[3]) + int(counts[2])
+    loss, norm = number(_MM_LOSS, line), number(_MM_NORM, line)
+    return Sample("mmengine", step, seconds, "seconds", seconds, None, loss, norm)
+
+
 def mlperf(line: str) -> Sample | None:
     """It has no `step`, because submitters count steps, samples or tokens under that name."""
     if "tracked_stats" not in line:

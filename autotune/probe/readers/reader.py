@@ -11,6 +11,7 @@ from autotune.probe.readers.bars import TrainingBar
 from autotune.probe.readers.corrections import MegatronSecondRecord, MicroBatches, Unsmoothed
 from autotune.probe.readers.custom import UserPattern
 from autotune.probe.readers.nccl_tests import Table
+from autotune.probe.readers.olmo import OlmoBlock
 from autotune.probe.readers.repeats import Repeats
 from autotune.records.events import Sample
 
@@ -32,6 +33,9 @@ _TRAITS = {
     "nemo": _Traits(),
     "torchtitan": _Traits(every_rank=True),
     "litgpt": _Traits(every_rank=True, correction=MicroBatches),
+    "nanogpt": _Traits(),
+    "mmengine": _Traits(),
+    "olmo": _Traits(every_rank=True),
     "mlperf": _Traits(),
     "nccl-tests": _Traits(),
     "hf-trainer": _Traits(correction=Unsmoothed),
@@ -43,17 +47,22 @@ TRUST = tuple(_TRAITS)
 
 def _formats() -> list[tuple[str, Parser]]:
     """Each parser with a text that its lines contain, so that other lines cost next to nothing."""
-    bar = TrainingBar()
+    bar, olmo = TrainingBar(), OlmoBlock()
     return [
         ("elapsed time per iteration", formats.megatron),
         ("Step Time", formats.megatron_bridge),
         ("train_", formats.nemo),
         ("ps:", formats.torchtitan),
         ("iter time:", formats.litgpt),
+        (" loss", formats.nanogpt),
+        ("data_time:", formats.mmengine),
+        ("step=", olmo.note_heading),
+        ("train/C", olmo.loss),
+        ("throughput/device/", olmo.speed),
         (":::MLLOG", _once(formats.mlperf)),
         ("CurrSamplesPerSec", formats.deepspeed),
         ("iter time (s)", formats.deepspeed_pipeline),
-        ("%|", bar),
+        (" [", bar),
         ("{'", bar.note_metrics),
         ("loss'", formats.hf_metrics),
         (" ", Table()),

@@ -92,12 +92,13 @@ def read_file(path: Path, step_regex: str | None = None) -> LogSummary:
     # Of several bars training takes the longest, and a time says more than a rate.
     best = max((key for key in series if key[0] == name), key=lambda key: series[key].seconds, default=None)
     loss = losses[name] if name else Losses()
+    unsound = next(filter(None, (each.unsound for each in (loss, *losses.values()))), None)
     return LogSummary(
         "megatron-bridge" if name == "megatron" and "megatron-bridge" in counts else name,
         best[1] if best else None,
         series[best] if best else Records(),
         loss,
-        watch.cause(None) or _divergence(loss.unsound or loss.overflow),
+        watch.cause(None) or _divergence(unsound or loss.overflow),
         watch.resumed,
     )
 
@@ -114,7 +115,7 @@ def describe(log: LogSummary) -> str:
         rows["unit"] = (log.unit or "").replace("_", " ")
         rows["values"] = "  ".join(shown)
         rows["range"] = f"{min(values):.6g} to {max(values):.6g}"
-    if log.losses.last is not None:
+    if log.losses.first is not None and math.isfinite(log.losses.first):
         rows["loss"] = f"{log.losses.first:.6g} at first, {log.losses.last:.6g} at last"
     if log.resumed:
         rows["resumed"] = log.resumed
