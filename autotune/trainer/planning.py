@@ -28,12 +28,12 @@ def plan_workload(model: str, options: Mapping[str, str], stack: Stack) -> Workl
         raise InputError(f"layers={wishes.layers} is more than the {found.shape.layers} of {found.name}.")
     on_gpu = stack.device == "cuda"
     layout = (gpu_layout if on_gpu else cpu_layout)(found.shape, wishes, stack)
-    notes = (_size_note(found, layout, on_gpu), found.caveat, _layout_note(layout), *layout.notes)
+    notes = (_size_note(found, layout, on_gpu), *found.caveats, _layout_note(layout), *layout.notes)
     return Workload(
         command=_command(found, layout, wishes, on_gpu),
         model=model,
         trainer=dict(options),
-        proxy=not on_gpu or layout.shape != found.shape,
+        proxy=not on_gpu or layout.shape != found.shape or not found.exact,
         notes=tuple(filter(None, (*notes, _untunable_note(layout, on_gpu)))),
         facts=_facts(layout, on_gpu),
     )
@@ -80,11 +80,14 @@ def _command(model: Model, layout: Layout, wishes: Wishes, on_gpu: bool) -> tupl
 def _size_note(model: Model, layout: Layout, on_gpu: bool) -> str:
     full, run = model.shape, layout.shape
     size = f"{run.layers} layers of width {run.hidden}, {_count(run.parameters)} parameters"
+    if not model.exact and run == full:
+        return f"This is a {'' if on_gpu else 'CPU '}proxy for {model.name}, and no true copy: {size}."
     if run == full:
         return f"{model.name} runs at full size: {size}." if on_gpu else f"This is a CPU proxy: {size}."
+    whole = f" and {_count(full.parameters)}" if model.exact else ""  # Llama layers would give another count
     return (
         f"This is a {'' if on_gpu else 'CPU '}proxy for {model.name}: {size}, "
-        f"in place of {full.layers} layers of width {full.hidden} and {_count(full.parameters)}."
+        f"in place of {full.layers} layers of width {full.hidden}{whole}."
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -92,8 +93,45 @@ MODELS = {
     "gemma-7b": Shape(28, 3072, 16, 16, 24576, 256000, 8192, head_dim=256, tied=True, gemma=True),
     "pythia-12b": Shape(36, 5120, 40, 40, 20480, 50688, 2048, qkv_bias=True, neox=True),
 }
-_EXACT_TYPES = ("llama", "mistral", "mixtral", "gemma", "qwen2", "gpt_neox")
-_FOREIGN_KEYS = ("kv_lora_rank", "n_routed_experts", "moe_intermediate_size", "is_encoder_decoder")
+_SIZES = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size", "vocab_size")
+
+
+def _defaults(*sizes: int, context: int, **others: int) -> dict[str, int]:
+    return dict(zip(_SIZES, sizes, strict=True), max_position_embeddings=context, **others)
+
+
+_EXACT_TYPES = {
+    "llama": _defaults(32, 4096, 32, 11008, 32000, context=2048),
+    "mistral": _defaults(
+        32, 4096, 32, 14336, 32000, context=131072, num_key_value_heads=8, sliding_window=4096
+    ),
+    "mixtral": _defaults(
+        32,
+        4096,
+        32,
+        14336,
+        32000,
+        context=131072,
+        num_key_value_heads=8,
+        num_local_experts=8,
+        rope_theta=10**6,
+    ),
+    "gemma": _defaults(28, 3072, 16, 24576, 256000, context=8192, num_key_value_heads=16, head_dim=256),
+    "qwen2": _defaults(32, 4096, 32, 22016, 151936, context=32768, num_key_value_heads=32),
+    "gpt_neox": _defaults(44, 6144, 64, 24576, 50432, context=2048),
+}
+"""The types whose own layers are built, each with what transformers takes for a key that is left out."""
+_FOREIGN_KEYS = {
+    "state-space or linear-attention layers": (
+        r"hybrid_override_pattern|(?:mamba|ssm|linear|lightning)_\w+|state_size|conv_L_cache"
+        r"|lru_width|attn_type_list"
+    ),
+    "latent attention": "kv_lora_rank",
+    "another kind of experts": r"n_routed_experts|(?:moe_)?num_experts|moe_intermediate_size|\w+_size_mlp",
+    "an encoder": "is_encoder_decoder",
+    "layers of several shapes": "block_configs",
+}
+_ATTENTION_LAYERS = ("attention", "full_attention", "sliding_attention", "chunked_attention")
 
 
 @dataclass(frozen=True)
@@ -104,7 +142,9 @@ class Model:
     shape: Shape
     folder: Path | None = None
     """Where its config.json lies; None for a built-in shape."""
-    caveat: str = ""
+    caveats: tuple[str, ...] = ()
+    exact: bool = True
+    """Whether the trainer builds the model's own layers, and all of them."""
 
 
 def find_model(model: str) -> Model:
@@ -129,32 +169,56 @@ def _read_config(name: str, path: Path) -> Model:
         raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}.") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path} is not a Hugging Face model configuration.") from None
-    if isinstance(config, dict) and "hidden_size" not in config:
-        config = config.get("text_config", config)
     if not isinstance(config, dict):
         raise InputError(f"{path} is not a Hugging Face model configuration.")
+    is_part = isinstance(config.get("text_config"), dict)
+    has_more = is_part and any(
+        key.endswith("_config") and key.startswith(("vision", "audio")) for key in config
+    )
+    config = config["text_config"] if is_part else config
+    if isinstance(rope := config.get("rope_parameters"), dict):
+        config = rope | config
+    defaults = _EXACT_TYPES.get(str(config.get("model_type")), {})
     try:
-        shape = _shape_of(config)
+        _refuse_other_layers(config)
+        shape = _shape_of(defaults | config)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    kind = config.get("model_type", "llama")
-    caveat = "" if kind in _EXACT_TYPES else f"Layers of type {kind} are built as Llama layers of their size."
-    return Model(name, shape, path.absolute().parent, caveat)
+    kind = str(config.get("model_type", "llama"))
+    left_out = ", ".join(key for key in _SIZES if key not in config)
+    caveats = (
+        (kind not in _EXACT_TYPES, f"Layers of type {kind} are built as Llama layers of their size."),
+        (has_more, "Only the language model is built, without its encoders for images or sound."),
+        (left_out, f"The config leaves out {left_out}, so transformers' defaults for {kind} are taken."),
+    )
+    notes = tuple(text for applies, text in caveats if applies)
+    return Model(name, shape, path.absolute().parent, notes, exact=kind in _EXACT_TYPES and not has_more)
+
+
+def _refuse_other_layers(config: dict[str, Any]) -> None:
+    """Raise InputError for a model on which Llama layers would time quite different work."""
+    advice = "Tune your own command for it."
+    for what, pattern in _FOREIGN_KEYS.items():
+        if key := next((key for key in config if config[key] and re.fullmatch(pattern, key)), None):
+            raise InputError(f"a model with {key} is not Llama-like: it has {what}. {advice}")
+    for key in ("layer_types", "layers_block_type", "block_types"):
+        for layer in config[key] if isinstance(config.get(key), list) else ():
+            if layer not in _ATTENTION_LAYERS:
+                raise InputError(f"a model with {layer} layers is not Llama-like. {advice}")
 
 
 def _shape_of(config: dict[str, Any]) -> Shape:
     def number(key: str, default: int | None = None) -> int:
         value = default if config.get(key) is None else config[key]
         if value is None:
-            raise InputError(f"{key} is missing, so this is not a Llama-like model.")
+            raise InputError(
+                f"{key} is missing. The config leaves out a default that is not known here, or the model "
+                "names its sizes otherwise. Add the key, or tune your own command."
+            )
         if type(value) not in (int, float) or not 0 <= value <= 10**10 or value % 1:
             raise InputError(f"{key} must be a whole number, not {value!r}.")
         return int(value)
 
-    if foreign := [key for key in _FOREIGN_KEYS if config.get(key)]:
-        raise InputError(f"a model with {foreign[0]} is not Llama-like. Tune your own command for it.")
-    if isinstance(rope := config.get("rope_parameters"), dict):
-        config = rope | config
     kind = str(config.get("model_type", "llama"))
     hidden, heads = number("hidden_size"), number("num_attention_heads")
     return Shape(

@@ -8,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.errors import InputError
+from autotune.flags.stacks import load_stack
 from autotune.trainer.layers import Kit
 from autotune.trainer.model import Transformer
+from autotune.trainer.planning import plan_workload
 from autotune.trainer.recipe import Recipe
 from autotune.trainer.shapes import MODELS, find_model, format_shape, parse_shape
 from autotune.trainer.tensor_parallel import TensorParallel
@@ -100,3 +102,31 @@ def test_an_unknown_model_is_refused(name, message):
 def test_a_shape_survives_the_command_line(shape, base, layers):
     shape = replace(shape, layers=layers)
     assert parse_shape(format_shape(shape, base), base) == shape
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral", "mixtral", "gemma", "qwen2", "gpt_neox"])
+def test_keys_that_are_left_out_take_the_defaults_of_transformers(tmp_path, kind):
+    transformers.AutoConfig.for_model(kind).save_pretrained(tmp_path)
+    sparse = tmp_path / "sparse.json"
+    sparse.write_text(
+        json.dumps({"hidden_size": 64, "text_config": {"model_type": kind}, "vision_config": {}})
+    )
+    whole, part = find_model(str(tmp_path)), find_model(str(sparse))
+    assert (part.shape, part.exact, whole.exact) == (whole.shape, False, True)
+    assert "leaves out num_hidden_layers" in part.caveats[-1]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["jamba", "bamba", "falcon_h1", "zamba2", "qwen3_next", "minimax", "recurrent_gemma", "olmoe", "lfm2"],
+)
+def test_a_model_with_other_layers_is_refused(tmp_path, kind):
+    transformers.AutoConfig.for_model(kind).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="not Llama-like"):
+        find_model(str(tmp_path))
+
+
+def test_another_type_is_never_said_to_run_at_full_size(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA | {"model_type": "new"}))
+    workload = plan_workload(str(tmp_path), {}, load_stack("8xh100"))
+    assert workload.proxy and "no true copy" in workload.notes[0]
