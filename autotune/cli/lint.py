@@ -28,25 +28,33 @@ def lint(
 ) -> None:
     """Find dead, misspelt, misread and conflicting flags in launch scripts and recipes."""
     from autotune.flags.stacks import fact_problem, load_stack, software
-    from autotune.presets.lint.checks import Finding, lint_file
+    from autotune.presets.lint.checks import Finding, review_file
+    from autotune.records.units import counted
 
     if torch is not None and (problem := fact_problem("torch", torch)):
         raise InputError(f"--{problem}")
     described = load_stack(stack, torch) if stack else software(torch)
     findings: list[Finding] = []
-    unread = []
+    unread, unchecked, checked = [], [], 0
     for file in dict.fromkeys(files):
         try:
-            findings += lint_file(file, described)
+            review = review_file(file, described)
         except InputError as error:  # the other files are still worth reporting on
             unread.append(str(error))
+            continue
+        findings += review.findings
+        checked += review.checked
+        unchecked += [f"{file}: did not check {what}." for what in review.unchecked]
     if as_json:
         print(json.dumps([asdict(finding) for finding in findings], indent=2))
     else:
         for finding in findings:
             print(f"{finding.file}:{finding.line}: {finding.severity}: {finding.message}")
+    for line in unchecked:
+        print(line, file=sys.stderr)
     if unread:
         raise InputError("\n".join(unread))
     count = "1 finding" if len(findings) == 1 else f"{len(findings) or 'No'} findings"
-    print(f"{count} for torch {described.torch or 'of any version'}.", file=sys.stderr)
+    closing = f"{count} in {counted(checked, 'setting')}, for torch {described.torch or 'of any version'}."
+    print(closing if checked or findings else "No setting could be checked.", file=sys.stderr)
     raise typer.Exit(1 if findings else 0)

@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections.abc import Container
 from pathlib import Path
 
 from autotune.hook import runtime
@@ -55,22 +56,24 @@ def is_read_early(name: str, value: str | None) -> bool:
     return name.startswith(prefixes) or (name in _ALLOCATOR and "backend" in (value or ""))
 
 
-def _why_late(name: str, value: str | None) -> str | None:
+def why_late(
+    name: str, value: str | None, modules: Container[str], has_cuda: bool, has_group: bool
+) -> str | None:
+    """Return why a process that has come this far has read the variable already."""
     if name.startswith(_READ_AT_START):
         return "read only when a process starts"
     for module, prefixes in _READ_ON_IMPORT.items():
-        if module in sys.modules and name.startswith(prefixes):
+        if module in modules and name.startswith(prefixes):
             return f"{module} is already imported"
-    if not (torch := sys.modules.get("torch")):
-        return None
-    if name in _ALLOCATOR and "backend" in f"{value}{os.environ.get(name)}":
+    if "torch" in modules and name in _ALLOCATOR and "backend" in (value or ""):
         return "torch chose its allocator backend on import"
-    if name.startswith(_READ_WITH_CUDA) and torch.cuda.is_initialized():
+    if has_cuda and name.startswith(_READ_WITH_CUDA):
         return "CUDA is already initialised"
-    if (
-        name.startswith(_READ_WITH_GROUP)
-        and torch.distributed.is_available()
-        and torch.distributed.is_initialized()
-    ):
-        return "the process group already exists"
-    return None
+    return "the process group already exists" if has_group and name.startswith(_READ_WITH_GROUP) else None
+
+
+def _why_late(name: str, value: str | None) -> str | None:
+    torch = sys.modules.get("torch")
+    has_cuda = bool(torch and torch.cuda.is_initialized())
+    has_group = bool(torch and torch.distributed.is_available() and torch.distributed.is_initialized())
+    return why_late(name, f"{value}{os.environ.get(name)}", sys.modules, has_cuda, has_group)

@@ -171,6 +171,9 @@
   never: {NCCL_CUMEM_ENABLE: 0, any: [{NCCL_MNNVL_ENABLE: 1}, {gpu: {matches: 'GB\d00'}, nodes: "> 1"}]}
   reason: NVLink between nodes needs NCCL_CUMEM_ENABLE on.
 - id: C21
+  never: {NVTE_FLASH_ATTN: 0, NVTE_FUSED_ATTN: 0, NVTE_UNFUSED_ATTN: 0}
+  reason: With all three attention backends off, Transformer Engine raises an error at the first attention.
+- id: C21
   never: {NVTE_FLASH_ATTN: 0, NVTE_FUSED_ATTN: 0}
   severity: warning
   reason: With flash and fused attention both off, Transformer Engine silently takes its slow unfused path.

@@ -211,6 +211,8 @@ def test_a_file_that_cannot_be_parsed_is_not_called_clean(lint):
 
 PIECES = [
     "ENV ",
+    "srun --export=",
+    "#SBATCH ",
     "FROM x\n",
     "export ",
     "NCCL_ALGO",
@@ -226,3 +228,102 @@ def test_any_text_gives_findings_within_it_or_an_input_error(tmp_path_factory, n
     path.write_text(text)
     with contextlib.suppress(InputError):
         assert all(1 <= finding.line <= text.count("\n") + 1 for finding in lint_file(path, software("2.13")))
+
+
+FORMS = {
+    "chart.yaml": '{{- $c := . }}\n- name: NCCL_BUFFSIZE\n  {{- if .big }}\n  value: "8M"\n  {{- end }}',
+    "jinja.yml": "{% if big %}\nenv: {NCCL_BUFFSIZE: 8M, NCCL_MIN_CTAS: {{ ctas }} }\n{% endif %}",
+    "job.sh.j2": "export NCCL_MIN_CTAS={{ ctas }}\nexport NCCL_BUFFSIZE=8M",
+    "helper.py": 'put(env, "NCCL_MIN_CTAS", ctas)\nput("NCCL_BUFFSIZE",\n    "8M")',
+    "pairs.py": 'names = ["NCCL_MIN_CTAS", "NCCL_MAX_CTAS"]\npairs = [("NCCL_BUFFSIZE", "8M")]',
+    "fields.py": 'class Knobs:\n    NCCL_BUFFSIZE: str = "8M"\n    NCCL_MIN_CTAS = "NCCL_MIN_CTAS"',
+    "command.py": 'a = "NCCL_MIN_CTAS=" + n + "x"\nrun(f"NCCL_BUFFSIZE=8M NCCL_MAX_CTAS={n} torchrun")',
+    "default.py": 'import os\nos.environ["NCCL_BUFFSIZE"] = os.getenv("NCCL_BUFFSIZE", "8M")',
+    "string.sh": 'cmd="A=1 \\\n  NCCL_BUFFSIZE=8M python fit.py"\neval $cmd',
+    "nested.sh": 'true\ncmd="NCCL_BUFFSIZE=8M python fit.py"\nbash -c "$cmd"',
+    "array.sh": 'vars=(\n  "NCCL_BUFFSIZE=8M"\n)\nenv "${vars[@]}" python fit.py',
+    "ray.sh": 'ray job submit \\\n --runtime-env-json="{\\"env_vars\\": {\\"NCCL_BUFFSIZE\\": \\"8M\\"}}"',
+    "conf.sh": "cat > /etc/nccl.conf <<END\nNCCL_BUFFSIZE=8M\nEND",
+    "Dockerfile": "FROM x\nRUN printf 'NCCL_MIN_CTAS=8\\nNCCL_BUFFSIZE=8M\\n' | tee -a /etc/nccl.conf",
+    "apptainer.sh": "true\nexport APPTAINERENV_NCCL_BUFFSIZE=8M",
+    "intel.sh": "true\nmpiexec -genv NCCL_BUFFSIZE 8M python fit.py",
+    "job.pbs": "#!/bin/bash\n#PBS -v NCCL_BUFFSIZE=8M,NCCL_MIN_CTAS=8",
+    "Makefile": "export NCCL_MIN_CTAS = $(CTAS)\nexport NCCL_BUFFSIZE := 8M",
+    "env.toml": '[env]\nvars = { NCCL_BUFFSIZE = "8M", NCCL_MIN_CTAS = "8" }',
+    "module.lua": '-- setenv("LORA_A2A", "1")\nsetenv("NCCL_BUFFSIZE", "8M")',
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_name_beside_a_value_is_found_once_in_any_text(lint, name):
+    (finding,) = lint(FORMS[name], name)
+    assert (finding.line, finding.message.split()[0]) == (2, "NCCL_BUFFSIZE=8M")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.sh", 'echo "Try CUDA_LAUNCH_BLOCKING=1"; echo "NCCL_BUFFSIZE=8M" >&2 # LORA_A2A=1'),
+        ("a.sh", 'echo "CUDA_LAUNCH_BLOCKING=1" | tee -a run.log\nenv | grep CUDA_LAUNCH_BLOCKING=1'),
+        ("a.py", 'print(\n "CUDA_LAUNCH_BLOCKING=1 helps")\nx = os.getenv("CUDA_LAUNCH_BLOCKING", "1")'),
+        ("a.py", 'parser.add_argument("-d",\n help="runs as\\nCUDA_LAUNCH_BLOCKING=1")\nNCCL_TIMEOUT = 30'),
+        ("a.sh", "NCCL_MIN_CTAS=8\nNCCL_MAX_CTAS=9\nmpirun -x NCCL_MIN_CTAS python fit.py $NCCL_MAX_CTAS"),
+        ("a.sh", "set -a\nNCCL_MIN_CTAS=8\npython fit.py"),
+        ("a.sh", "export NCCL_FASTRAK_NUM_FLOWS=2 NCCL_HOME=/x NCCL_LIB_DIR=/x NCCL_PAT_ENABLE=0"),
+        ("a.sh", "export HSA_NO_SCRATCH_RECLAIM=1 NCCL_PXN_DISABLE=0"),
+        ("a.sh", "#SBATCH --export=NONE\nexport NCCL_MIN_CTAS=8\nsrun --export=ALL python fit.py"),
+        ("a.sh", "#SBATCH --export=NONE\nexport NCCL_MIN_CTAS=8\nunset SLURM_EXPORT_ENV\nsrun python fit.py"),
+        ("a.sh", "#SBATCH --export=NONE\nexport NCCL_MIN_CTAS=8 SLURM_EXPORT_ENV=ALL\nsrun python fit.py"),
+        ("a.sh", "#SBATCH --export=NONE\nexport NCCL_MIN_CTAS=8\nsrun hostname\ntorchrun fit.py"),
+        ("a.sh", "srun --export=\"ALL,'NCCL_IB_HCA=a,b',NCCL_MIN_CTAS=8,HF_HOME\" python fit.py"),
+        ("a.py", 'import torch\nos.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"'),
+        ("a.py", 'import torch\nos.environ["OMP_NUM_THREADS"] = "4"\nsubprocess.run(job)'),
+        ("a.py", 'def f():\n    import torch\nos.environ["OMP_NUM_THREADS"] = "4"'),
+    ],
+)
+def test_what_only_resembles_a_fault(lint, name, text):
+    assert not lint(text, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "severity", "words"),
+    [
+        (
+            "a.sh",
+            "NCCL_MIN_CTAS=${NCCL_MIN_CTAS:-8}\necho $NCCL_MIN_CTAS\npython f",
+            "warning",
+            "never exported",
+        ),
+        ("a.sh", "NCCL_MIN_CTAS=8 && torchrun fit.py", "warning", "never exported"),
+        ("a.sh", "export NCCL_MIN_CTAS = 8\ntorchrun fit.py", "warning", "no blank"),
+        ("a.sh", "#SBATCH --export=NONE\nexport NCCL_MIN_CTAS=8\nsrun python f", "warning", "--export=NONE"),
+        ("a.sh", "#SBATCH --export=A=1\nNCCL_MIN_CTAS=8 srun python fit.py", "warning", "--export=A=1"),
+        ("a.sh", "export NCCL_MIN_CTAS=8\nsrun --export PATH python fit.py", "warning", "does not reach"),
+        ("a.sh", '#SBATCH --export=ALL,NCCL_IB_HCA="mlx5_0,mlx5_1"', "warning", "cut to mlx5_0."),
+        ("a.sh", "S=INIT,NET\nsbatch --export=ALL,NCCL_DEBUG_SUBSYS=$S job", "warning", "cut to INIT."),
+        ("a.sh", "srun --export='ALL,NCCL_IB_HCA=\"a,b\"' python fit.py", "warning", "keeps the quotes"),
+        ("a.py", 'import torch.nn\nos.environ["OMP_NUM_THREADS"] = "4"', "warning", "torch is already"),
+        ("a.py", 'os.environ.setdefault("MALLOC_ARENA_MAX", "2")', "warning", "process starts"),
+        ("a.py", 'x.to("cuda:0")\nos.environ.update(CUDA_DEVICE_MAX_CONNECTIONS="1")', "warning", "CUDA is"),
+        ("a.py", 'def f():\n init_process_group()\n environ["NCCL_MIN_CTAS"] = "8"', "warning", "group"),
+        ("a.sh", "export NCCL_SOCKET_TIMEOUT_MS=9", "note", "No current release of NCCL"),
+        ("a.sh", "export NVTE_UB_SPLIT_AG=1", "note", "Transformer Engine"),
+        ("a.sh", "export NCCL_IB_CUDA_SUPPORT=1", "warning", "NCCL 2.3 was the last"),
+        ("a.sh", "export NCCL_IB_TIMEOUT=32", "warning", "never times out"),
+        ("a.sh", "export NCCL_DEBUG=WARNING", "warning", "logs nothing"),
+        ("a.sh", "export NCCL_P2P_LEVEL=nvl", "warning", "capitals"),
+        ("a.sh", "export NVTE_FLASH_ATTN=0 NVTE_FUSED_ATTN=0\nexport NVTE_UNFUSED_ATTN=0", "error", "three"),
+    ],
+)
+def test_a_setting_that_does_not_do_what_it_says(lint, name, text, severity, words):
+    (finding,) = lint(text, name)
+    assert finding.severity == severity
+    assert words in finding.message
+
+
+def test_there_is_no_all_clear_for_what_was_not_checked(cli, lint, tmp_path):
+    assert "older than 2.6" in lint("export NCCL_MIN_CTAS=8", stack=software("2.0.1"))[0].message
+    assert "nothing was checked" in lint("<env name='NCCL_BUFFSIZE'>8M</env>", "job.xml")[0].message
+    (tmp_path / "job.sh").write_text("source site.sh\nexport NCCL_MIN_CTAS=$(nproc)\n")
+    said = cli("lint", "job.sh").stderr
+    assert "site.sh" in said and "NCCL_MIN_CTAS" in said and "No findings" not in said
