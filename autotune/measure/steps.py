@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -24,7 +24,7 @@ class Window:
     mean: float
     stderr: float
     count: int
-    steps: tuple[int, ...] = ()
+    steps: tuple[int, ...] = field(default=(), compare=False)
     """The index of each."""
 
 
