@@ -27,6 +27,8 @@ Remark = tuple[Severity, str]
 OLDEST_TORCH = "2.6"
 _MAX_OPTIONS = 100
 """How many of the allocator's options are checked. torch has about twenty."""
+_MAX_EARLIER = 200
+"""How many values that a later line replaces, as in another branch, are held to the constraints."""
 _IGNORE = re.compile(r"#\s*autotune:\s*ignore\b")
 _REFERENCE = re.compile(r"(?:\$\{?|\boc\.env:)(\w+)")
 _GETENV = re.compile(r"""(?<!\] = os\.)(?:getenv\(|environ\.get\()["'](\w+)""")
@@ -123,6 +125,13 @@ class _Script:
         self._facts = facts_of(stack)
         lost = {(found.name, found.line) for found, _ in source.lost}
         self._last = {found.name: found for found in assignments if (found.name, found.line) not in lost}
+        self._earlier = [
+            found
+            for found in assignments
+            if found.known
+            and found.name in catalogue().flags
+            and found is not self._last.get(found.name, found)
+        ]
         self._values: dict[str, set[str | None]] = defaultdict(set)
         for found in assignments:
             self._values[found.name].add(found.value)
@@ -174,10 +183,20 @@ class _Script:
             yield from _value_remarks(flag, value, overrides=other_default or len(self._values[name]) > 1)
 
     def conflicts(self) -> list[tuple[Assignment, Remark]]:
-        """Return the constraints that the file's final values break, each at its last assignment."""
+        """Return the constraints that the final values break together, or an earlier value by itself."""
         final = {name: found for name, found in self._last.items() if found.known}
-        env = {name: found.value for name, found in final.items() if found.value is not None}
         megatron = self._megatron()
+        broken = self._broken_by(final, megatron)
+        for found in islice(self._earlier, _MAX_EARLIER):
+            broken += [
+                each for each in self._broken_by({found.name: found}, megatron) if each[1][0] == "error"
+            ]
+        return broken
+
+    def _broken_by(
+        self, final: dict[str, Assignment], megatron: dict[str, str]
+    ) -> list[tuple[Assignment, Remark]]:
+        env = {name: found.value for name, found in final.items() if found.value is not None}
         settings = Settings(env, tuple(final.keys() - env.keys()), tuple(self._words) if megatron else ())
         flags = catalogue().flags
         reported: dict[tuple[Assignment, str], Remark] = {}

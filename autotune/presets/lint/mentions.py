@@ -33,12 +33,15 @@ _VALUE = re.compile(
 _COMPUTED = re.compile(r"[$`{%]|^[<@*!~]|^\[[^:]*$|^(?:None|null)$")
 _DEFAULT = re.compile(r"\$\{\w+:?[-=]([^${}]*)\}")
 _IN_EXPANSION = re.compile(r"\$\{[!#]?$|\$\($|oc\.env:$")
-_TAKES_TWO_WORDS = re.compile(r"(?:\b(?:setenv|ENV|set -[a-zA-Z]*x[a-zA-Z]*)|\s-g?env) +$")
+_TAKES_TWO_WORDS = re.compile(
+    r"(?:\b(?:setenv|ENV|set -[a-zA-Z]*x[a-zA-Z]*)|\s-g?env"
+    r"""|(?:^|\n)[ \t]*(?!export |unset|\w*get)\w*(?:env|set|default|export)\w*) +["']?$"""
+)
 _OPEN_CALL = re.compile(r"([\w.]*)\(\s*(?:[\w.]+,\s*)?[\"']$")
 _READING_CALL = re.compile(r"(?i)get|pop|read|has|check|is_|lookup|replace|split|with$|^in$")
 _TALK = re.compile(
     r"\b(?:print|raise|assert|warn\w*|log\w*\.\w+|grep|LABEL|unset)\b|\b(?:help|description)\s*[:=]"
-    r"|\b(?:if|elif|while) +\[[^]]*$"
+    r"|\b(?:if|elif|while) +\[[^]]*$|^\s*(?:if|elif) [^;:]*$"
 )
 _ECHO = re.compile(r"\b(?:echo|printf)\b(?![^\n]*(?:&&|;)[^\"']*$)")
 _WRITES = re.compile(r"(?<![-=&])>(?!&| */dev/)|\| *(?:sudo +)?tee\b")

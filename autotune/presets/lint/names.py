@@ -26,7 +26,7 @@ _READERS = {"NCCL_": "NCCL or torch", "TORCH_NCCL_": "torch", "NVTE_": "Transfor
 # The prefix is shared with NCCL's plugins and forks, with build systems, and with scripts that name a path.
 _READ_BY_OTHERS = re.compile(
     r"NCCL_(?:FASTRAK|GPUDIRECTTCPX|TCPX|SHIMNET|GIB|OFI|UCX|SHARP|PLUGIN|TUNER|PROFILE|INSPECTOR|NET_PLUGIN"
-    r"|NET_OFI|USE_SNAP|DYNAMIC_CHUNK|CTRAN|TEST|GPUVIZ|TELEMETRY).*"
+    r"|NET_OFI|USE_SNAP|DYNAMIC_CHUNK|CTRAN|TEST|GPUVIZ|TELEMETRY|IBEXT).*"
     r"|NVTE_(?:BUILD|CMAKE|WITH|UB_WITH|CUDA_ARCHS|USE_CCACHE|CCACHE|ENABLE_NVSHMEM|CK|ROCM).*"
     r"|.*_(?:HOME|ROOT|DIRS?|PATHS?|LIBS?|LIBRARY|LIBRARIES|INCLUDE|PREFIX|VERSION|VER|TAG|BRANCH|COMMIT|URL"
     r"|PACKAGE|ARGS|OPTS|FLAGS|ENVS?|VARS|SETTINGS)"
@@ -52,7 +52,15 @@ _DISTANCE = (
     r"LOC|NVL|NVB|C2C|PIX|PXB|P2C|PXN|PHB|SYS|\d.*",
     "NCCL ignores all but a number or a distance in capitals, such as NVL, PIX, PXB, PHB or SYS.",
 )
+_SUBSYSTEM = (
+    "(?:INIT|COLL|P2P|SHM|NET|GRAPH|TUNING|ENV|ALLOC|ALLOC_HOST|CALL|PROXY|NVLS|BOOTSTRAP|REG|PROFILE|RAS"
+    "|DESTROY|ALL)"
+)
 _WORDS = {
+    "NCCL_DEBUG_SUBSYS": (
+        rf"(?i)\^?{_SUBSYSTEM}(?:,{_SUBSYSTEM})*,?",
+        "NCCL ignores all but its subsystems, such as INIT, COLL, NET, GRAPH, ENV or ALL.",
+    ),
     "NCCL_P2P_LEVEL": _DISTANCE,
     "NCCL_NET_GDR_LEVEL": _DISTANCE,
     # A word such as OFF is ignored too, but to the effect that was meant.
