@@ -11,12 +11,15 @@ _COMMENT = re.compile(
     r"|(?<!\S)(?:#|//).*|^[ \t]*-- .*"
     r"|(?<!\$)\{#(?s:.{0,500}?)#\}|\{\{-? */\*(?s:.{0,2000}?)\*/"
 )
-_NAME = re.compile(r"(?:(?<=\\n)|(?<![\w$/.]))(?:(?:APPTAINER|SINGULARITY)ENV_)?([A-Z][A-Za-z0-9_]{6,80})\b")
+_NAME = re.compile(
+    r"(?:(?<=\\n)|(?<=env\.)|(?<=vars\.)|(?<![\w$/.]))"  # also after a written \n, and in a Hydra override
+    r"(?:(?:APPTAINER|SINGULARITY)ENV_)?([A-Z][A-Za-z0-9_]{6,80})\b"
+)
 _QUOTE = r"""\\{0,3}["']"""
 _SEPARATOR = re.compile(
     rf"""(?:{_QUOTE})?(?:
         (?:[ \t]*,)?\s*(?:\{{[{{%].*\n\s*)?
-          (?:{_QUOTE})?[Vv]alue(?:{_QUOTE})?[ \t]*[:=][ \t]*  # name and value
+          (?:{_QUOTE})?(?:[Vv]alue|default)(?:{_QUOTE})?[ \t]*[:=][ \t]*  # name and value
         | \]?(?:[ \t]+[:?]?=[ \t]*|[:?]?=|[ \t]*:(?![-+=?])[ \t]*)(?!=)
         | (?P<comma>(?<=["'])\s*,\s*)
         | (?P<blank>[ \t]+)
@@ -38,18 +41,19 @@ _TAKES_TWO_WORDS = re.compile(
     r"""|(?:^|\n)[ \t]*(?!export |unset|\w*get)\w*(?:env|set|default|export)\w*) +["']?$"""
 )
 _OPEN_CALL = re.compile(r"([\w.]*)\(\s*(?:[\w.]+,\s*)?[\"']$")
-_READING_CALL = re.compile(r"(?i)get|pop|read|has|check|is_|lookup|replace|split|with$|^in$")
+_READING_CALL = re.compile(r"(?i)(?:^|[._])(?:get|pop$|read|has|is_|lookup|replace|split)|^check|with$")
 _TALK = re.compile(
     r"\b(?:print|raise|assert|warn\w*|log\w*\.\w+|grep|LABEL|unset)\b|\b(?:help|description)\s*[:=]"
     r"|\b(?:if|elif|while) +\[[^]]*$|^\s*(?:if|elif) [^;:]*$"
 )
 _ECHO = re.compile(r"\b(?:echo|printf)\b(?![^\n]*(?:&&|;)[^\"']*$)")
 _WRITES = re.compile(r"(?<![-=&])>(?!&| */dev/)|\| *(?:sudo +)?tee\b")
-_LOG_FILE = re.compile(r"(?i)(?:>|\btee\b)[^>\n]*(?:log|\.out\b)")
+_LOG_FILE = re.compile(r"(?i)(?:>|\btee\b)[^>\n]*(?:log(?![a-z])|logs/|logfile|\.out\b)")
 _PROSE = re.compile(
     r"\b(?:[Ss]etting|[Ww]ith|[Uu]se|[Uu]sing|[Tt]ry|when|without|unless|Set|e\.g\.,?) +[`'\"]?$"
 )
 _COMPARED = re.compile(r"""["']\]? +(?:in|not in|==|!=) """)
+_VALUE_FIRST = re.compile(r"""- value: *(\S.*)\n\s*name: *["']?$""")
 _AROUND = 300
 
 
@@ -89,6 +93,7 @@ def _is_only_named(before: str, after: str, writes_settings: bool) -> bool:
         before.replace("\\\n", " ").rpartition("\n")[2],
         after.replace("\\\n", " ").partition("\n")[0],
     )
+    start = start.rpartition("&& ")[2]
     call = _OPEN_CALL.search(before)
     if _IN_EXPANSION.search(start) or _TALK.search(start) or _PROSE.search(start):
         return True
@@ -98,6 +103,8 @@ def _is_only_named(before: str, after: str, writes_settings: bool) -> bool:
 
 
 def _mention(name: str, line: int, before: str, after: str, words_are_values: bool) -> Iterator[Mention]:
+    if first := _VALUE_FIRST.search(before):
+        after = f": {first[1]}"
     separator = _SEPARATOR.match(after)
     value = _VALUE.match(after, separator.end()) if separator else None
     if (

@@ -68,7 +68,7 @@ def read_source(path: Path, text: str) -> Source:
         searched = re.sub(r"(?im)^[ \t]*ARG .*", "", code)
     elif not name.endswith(_NOT_SHELL):
         found = read_assignments(text, path.name)
-        if name.endswith(_SCRIPTS) or re.match(r"#!.*sh\b", first_line):
+        if name.endswith(_SCRIPTS) or "." not in name or re.match(r"#!.*sh\b", first_line):
             lost = list(lost_in_shell(text, code, found))
     mentions = list(mentions_in(searched, words_are_values=not is_program))
     found = _with_mentions(list(dict.fromkeys(found)), mentions, code.split("\n"))
@@ -252,6 +252,8 @@ def _python_entry(name: object, value: ast.expr, line: int) -> Iterator[Assignme
         and getattr(value.func, "attr", "") in ("get", "getenv")
     ):
         value = value.args[1]  # what it is when nothing is set outside
+    if isinstance(value, ast.Call):  # a field of a dataclass or of pydantic
+        value = next((keyword.value for keyword in value.keywords if keyword.arg == "default"), value)
     if not isinstance(value, ast.Constant):
         yield Assignment(name, "", line, literal=False, known=False)
     elif value.value is not None:
