@@ -1,0 +1,94 @@
+"""Giving a job edited copies of its config files.
+
+A copy lies beside its original, under a hidden name. Paths relative to the file then lead where they did,
+and every node and container that sees the folder sees the copy, wherever it has mounted that folder.
+"""
+
+import contextlib
+import hashlib
+import os
+import shlex
+import stat
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from autotune.config_files.documents import ConfigFile
+from autotune.config_files.mentions import Mention, locate, not_named
+from autotune.errors import InputError
+from autotune.files import write_bytes
+from autotune.shell.scanner import script_indices
+
+Keys = Mapping[str, Mapping[str, Any]]
+
+
+def edit(
+    file: str, keys: Mapping[str, Any], command: Sequence[str], cwd: str
+) -> tuple[ConfigFile, list[Mention]]:
+    """Return a file with its keys set in memory, and its mentions. It has some, unless nothing changes."""
+    path, mentions = locate(file, command, cwd)
+    config = ConfigFile(path, file)
+    for key, value in keys.items():
+        config.set(key, value)
+    if config.file.changed and not mentions:
+        raise InputError(not_named(file))
+    return config, mentions
+
+
+def with_copies(
+    command: Sequence[str],
+    files: Keys,
+    cwd: str,
+    spare: Path,
+    made: Callable[[Path], object],
+    tag: str = "",
+) -> list[str]:
+    """Write the copies, tell `made` of each, and return the command that names them.
+
+    `spare` is a folder for the copy of a file whose own is read-only. Without a `tag` for their names, equal
+    copies share a name.
+    """
+    words = list(command)
+    for file, keys in files.items():
+        config, mentions = edit(file, keys, words, cwd)
+        if not config.file.changed:
+            continue
+        path, data = config.file.path, config.file.data()
+        mark = tag or hashlib.sha256(data).hexdigest()[:8]
+        real = path.resolve()
+        folders = {named.parent.resolve() for named in (real, path, *(m.path or path for m in mentions))}
+        beside = all(os.access(folder, os.W_OK) for folder in folders)
+        if beside:
+            copy = real.with_name(f".{path.stem}.autotune-{mark}{path.suffix}")
+        elif any(mention.by_hydra for mention in mentions):
+            raise InputError(f"Hydra needs the copy of {file} in the same folder, which is read-only.")
+        else:
+            copy = _mirrored(path.parent.resolve() / path.name, spare / mark)
+        write_bytes(copy, data, stat.S_IMODE(real.stat().st_mode))
+        made(copy)
+        for folder in folders - {real.parent} if beside else ():  # the original is named through a link
+            with contextlib.suppress(FileExistsError):
+                (folder / copy.name).symlink_to(os.path.relpath(copy, folder))
+            made(folder / copy.name)
+        for mention in reversed(mentions):
+            word = words[mention.word]
+            whole = shlex.quote(str(copy)) if mention.word in script_indices(words) else str(copy)
+            start, name = (mention.name_start, copy.name) if beside else (mention.start, whole)
+            words[mention.word] = word[:start] + name + word[mention.end :]
+    return words
+
+
+def _mirrored(path: Path, root: Path) -> Path:
+    """Return a place for `path` under `root`, among links to all that lies beside and above it."""
+    for kept in (*reversed(path.parents[:-1]), path):
+        folder = root / kept.parent.relative_to("/")
+        if folder.is_symlink():  # from the mirror of another file
+            folder.unlink()
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in os.listdir(kept.parent) if os.access(kept.parent, os.R_OK) else ():
+            if name != kept.name:
+                with contextlib.suppress(FileExistsError):
+                    (folder / name).symlink_to(kept.parent / name)
+    if (place := root / path.relative_to("/")).is_symlink():
+        place.unlink()
+    return place
