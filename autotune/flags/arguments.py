@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
+from autotune.shell.switches import is_switched_off, spelling
+
 PLACE = "{value}"
 
 
@@ -14,12 +16,13 @@ def find(template: str, argv: Sequence[str], values: Sequence[str | None]) -> st
     """The last value that `argv` gives the template. For a switch, that is the first of `values`."""
     words = shlex.split(template)
     place = next((index for index, word in enumerate(words) if PLACE in word), None)
-    present = {_spelling(part).lower() for word in argv for part in _unjoined(word)}
+    argv, words = [_bare(word) for word in argv], [_bare(word) for word in words]
+    present = {spelling(part).lower() for word in argv for part in _unjoined(word)}
     fixed = (part for word in words if PLACE not in word for part in _unjoined(word))
-    if any(_spelling(part).lower() not in present for part in fixed):
+    if any(spelling(part).lower() not in present for part in fixed):
         return None
     if place is None:
-        return values[0]
+        return None if is_switched_off(words, argv) else values[0]
 
     *before, pattern = _unjoined(words[place])
     option = before[0] if before else words[place - 1] if place and words[place - 1].startswith("-") else None
@@ -28,9 +31,9 @@ def find(template: str, argv: Sequence[str], values: Sequence[str | None]) -> st
     for word in argv:
         if option is None:
             given = word
-        elif _spelling(previous) == _spelling(option):
+        elif spelling(previous) == spelling(option):
             given, word = word, ""  # a value that looks like the option is not the option
-        elif len(parts := _unjoined(word)) == 2 and _spelling(parts[0]) == _spelling(option):
+        elif len(parts := _unjoined(word)) == 2 and spelling(parts[0]) == spelling(option):
             given = parts[1]
         else:
             previous = word
@@ -47,6 +50,6 @@ def _unjoined(word: str) -> list[str]:
     return word.split("=", 1) if word.startswith("-") else [word]
 
 
-def _spelling(word: str) -> str:
-    """Most argument parsers take `--a_b` and `--a-b` alike."""
-    return word.replace("_", "-") if word.startswith("--") else word
+def _bare(word: str) -> str:
+    """Return one of Hydra's overrides without its plus signs, and any other word as it is."""
+    return word.lstrip("+") if "=" in word else word

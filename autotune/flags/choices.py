@@ -1,6 +1,5 @@
 """The values that a search tries for one flag, given what the baseline has."""
 
-from autotune.flags.arguments import PLACE
 from autotune.flags.flag import Flag
 from autotune.records.stack import Stack
 from autotune.scalars import number
@@ -33,16 +32,22 @@ def undo(flag: Flag, present: str | None, removable: bool) -> list[str | None]:
     """Return a list of the value that takes `present` back, which is empty if there is none."""
     if present is None or flag.meaning(present) == flag.meaning(None):
         return []
+    if flag.is_switch:
+        return [None] if flag.present else []
     if removable and (flag.name not in _KEPT_SET or (flag.listed and None in flag.values)):
         return [None]
     return [] if flag.default is None else [flag.default]
 
 
 def why_no_choice(flag: Flag, present: str | None) -> str:
+    if flag.file:
+        return f"has no value to try here but the one in {flag.file}, {flag.default}"
     if present is None:
         return "has no value to try here but its default"
-    if flag.arg and PLACE not in flag.arg:
-        return "is already in the command, and a search only adds arguments"
+    if flag.is_switch and flag.listed:
+        return "is given where it cannot be taken out, such as inside a script"
+    if flag.is_switch:
+        return "is already in the command; a space that lists it tries the job without it"
     return f"has no value to try here but the baseline's, {present}"
 
 

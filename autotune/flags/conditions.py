@@ -29,8 +29,8 @@ VERSIONS = {
 STACK_FIELDS = tuple(field.name for field in fields(Stack) if field.name != "facts")
 STACK_NAMES = frozenset({*STACK_FIELDS, *FACTS, "command"})
 
-_ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
-_COMPARISON = re.compile(r"\s*(>=|<=|>|<)\s*([\w.+-]+)\s*")
+_ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt, "==": operator.eq}
+_COMPARISON = re.compile(r"\s*(>=|<=|==|>|<)\s*([\w.+-]+)\s*")
 
 
 class Implied(str):
@@ -45,6 +45,7 @@ class Condition:
     """The flags and facts that it mentions. Those from a file know their line."""
     literals: tuple[tuple[str, str | None], ...]
     """Each name with each value that it is compared with for equality."""
+    equates_product: bool = False
 
     def __str__(self) -> str:
         return _describe(self.data)
@@ -54,7 +55,8 @@ def parse_condition(node: Any, owner: object) -> Condition:
     """Return the condition in `node`. `owner` is the option that holds it, for the line of an error."""
     parser = _Parser()
     holds = parser.condition(node, owner)
-    return Condition(plain(node), holds, tuple(dict.fromkeys(parser.names)), tuple(parser.literals))
+    names = tuple(dict.fromkeys(parser.names))
+    return Condition(plain(node), holds, names, tuple(parser.literals), parser.equates_product)
 
 
 def facts_of(stack: Stack) -> dict[str, str | None]:
@@ -69,6 +71,7 @@ class _Parser:
     def __init__(self) -> None:
         self.names: list[str] = []
         self.literals: list[tuple[str, str | None]] = []
+        self.equates_product = False
 
     def condition(self, node: Any, owner: object) -> Check:
         if not isinstance(node, dict):
@@ -101,12 +104,15 @@ class _Parser:
             raise Mistake(name, f"{name} takes a value, a list, `not:`, `given:` or `matches:`.")
         if test and test.startswith(("<", ">")):
             return _all([self._comparison(name, part) for part in test.split(",")])
-        if "*" in name:
-            raise Mistake(name, f'{name} takes a comparison, such as "<= 64".')
         if test and test.startswith("!="):
             return _not(self._test(name, test[2:].strip()))
         if test and test.startswith("=="):
             test = test[2:].strip()
+        if "*" in name:
+            if not _COMPARISON.fullmatch(f"== {test or ''}"):
+                raise Mistake(name, f'{name} takes a number or a comparison, such as "<= 64".')
+            self.equates_product = True
+            return self._comparison(name, f"== {test}")
         self.literals.append((name, test))
         return lambda facts: _equal(name, facts[name], test) if name in facts else None
 

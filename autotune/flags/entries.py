@@ -23,7 +23,7 @@ _CURLY_QUOTES = ("\N{LEFT DOUBLE QUOTATION MARK}", "\N{LEFT SINGLE QUOTATION MAR
 _FLAG_OPTIONS = (
     *("values", "default", "ordered", "description", "arg", "numerics", "when", "affects", "promise"),
     *("status", "source", "versions", "needs", "promising", "harmful", "collects", "launcher", "acts_on"),
-    *("type", "legal", "min", "max", "power_of_two"),
+    *("type", "legal", "min", "max", "power_of_two", "file", "key"),
 )
 _CONSTRAINT_OPTIONS = ("if", "then", "never", "require", "inert", "reason", "id", "severity", "strict")
 
@@ -103,6 +103,8 @@ def parse_flag(name: str, node: Any, *, part: str = "", listed: bool = False) ->
         part=part,
         listed=listed,
         arg=arg,
+        file=entry.text("file") or "",
+        file_key=entry.text("key") or "",
         launcher=entry.boolean("launcher"),
         grammar=Grammar(
             entry.choice("type", TYPES, "text"),
@@ -200,6 +202,11 @@ def _assignments(entry: Entry) -> Config:
 
 def _kind(name: str, arg: str, entry: Entry) -> str:
     """Return the row of `KINDS` that a flag belongs to, by its name and options."""
+    if "file" in entry.node or "key" in entry.node:
+        if arg or not (entry.text("file") and (entry.text("key") or "").strip("+")):
+            example = "{file: ds.json, key: zero_optimization.stage, values: [1, 2]}"
+            raise Mistake(name, f"a key of a config file takes `file` and `key`, and no `arg`: {example}.")
+        return "file-key"
     if arg:
         try:
             words = shlex.split(arg)
@@ -231,6 +238,8 @@ def _values(name: str, arg: str, entry: Entry) -> tuple[str | None, ...]:
         if isinstance(item, Text) and not item.quoted and item.startswith(_CURLY_QUOTES):
             raise Mistake(item, f"a value of {name} has curly quotes. Use straight ones.")
     values = tuple(dict.fromkeys(plain(items)))
+    if "file" in entry.node:
+        return tuple("null" if value is None else value for value in values)
     if not arg or PLACE in arg:
         return values
     if any(value is not None and boolean(value) is None for value in values):

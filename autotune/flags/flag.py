@@ -1,8 +1,13 @@
 """One setting, and when it does anything."""
 
-from dataclasses import dataclass, field
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
+from autotune.config_files.values import EXAMPLES, as_text, typed_like
+from autotune.flags.arguments import PLACE
 from autotune.flags.conditions import VERSIONS, Condition, Facts, Implied
 from autotune.flags.kinds import KINDS
 from autotune.flags.values import Grammar
@@ -50,6 +55,11 @@ class Flag:
     arg: str = ""
     launcher: bool = False
     """The argument goes to the launcher, so the ranks never see it."""
+    file: str = ""
+    """The config file that it is a key of, or the options that name one."""
+    file_key: str = ""
+    present: str | None = None
+    """From `bind`: the key's value as JSON, "" if the file lacks it, or "true" for a switch to remove."""
     grammar: Grammar = field(default_factory=Grammar)
     versions: Condition | None = None
     needs: tuple[Need, ...] = ()
@@ -77,11 +87,35 @@ class Flag:
         """Its name within a compound variable, or within `Settings.python`."""
         return self.name.partition(".")[2]
 
+    @property
+    def is_switch(self) -> bool:
+        return bool(self.arg) and PLACE not in self.arg
+
+    def bound(self, file: str, present: str) -> "Flag":
+        """Return the flag for a job that has `present`. What its config file holds becomes the default."""
+        flag = replace(self, file=file, present=present)
+        return replace(flag, default=flag.meaning(as_text(json.loads(present)))) if file and present else flag
+
+    def typed(self, value: str) -> Any:
+        """Return a value as its config file takes it. Raise ValueError, naming the type, if it does not."""
+        return typed_like(EXAMPLES.get(self.entry.get("type", ""), json.loads(self.present or "null")), value)
+
     def meaning(self, value: str | None) -> str | None:
         """Return a spelling that is equal for all values that the library treats alike, unset included."""
         if value is None or (not value and self.grammar.type == "nccl-integer"):
-            return None if self.default is None else Implied(self.grammar.canonical(self.default))
-        return self.grammar.canonical(value)
+            return None if self.default is None else Implied(self._canonical(self.default))
+        return self._canonical(value)
+
+    def _canonical(self, value: str) -> str:
+        if not self.file:
+            return self.grammar.canonical(value)
+        with suppress(ValueError):  # the space's own spelling, which its constraints use
+            return self._spellings.get(text := as_text(self.typed(value)), text)
+        return value
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {as_text(self.typed(value)): value for value in map(str, reversed(self.values))}
 
     def export(self, value: str) -> str:
         """Return the flag with `value`, as a user writes it in a script."""

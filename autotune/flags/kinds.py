@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, Literal
 
+from autotune.config_files.values import as_text
 from autotune.flags import arguments, compound
 from autotune.records.config import Settings
 
@@ -21,6 +23,8 @@ class Changes:
     """All the options of each compound variable that changes."""
     args: list[str] = field(default_factory=list)
     python: dict[str, int] = field(default_factory=dict)
+    remove_args: list[str] = field(default_factory=list)
+    files: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def settings(self) -> Settings:
         env = dict(self.env)
@@ -29,14 +33,14 @@ class Changes:
             env |= {variable: compound.join(options)} if options else dict.fromkeys(inherited)
         unset = tuple(name for name, value in env.items() if value is None)
         given = {name: value for name, value in env.items() if value is not None}
-        return Settings(given, unset, tuple(self.args), self.python)
+        return Settings(given, unset, tuple(self.args), self.python, tuple(self.remove_args), self.files)
 
 
 @dataclass(frozen=True)
 class Kind:
     """How the flags of one kind reach a job."""
 
-    carrier: Literal["env", "args", "python"]
+    carrier: Literal["env", "args", "python", "files"]
     """The field of `Settings` that they travel in."""
     apply: Callable[["Flag", str | None, Changes], None]
     """Adds a value, or with None the flag's removal, to the changes."""
@@ -62,6 +66,22 @@ def _apply_key(flag: "Flag", value: str | None, changes: Changes) -> None:
 def _apply_argument(flag: "Flag", value: str | None, changes: Changes) -> None:
     if value is not None:
         changes.args += arguments.fill(flag.arg, value)
+    elif flag.present:
+        changes.remove_args.append(flag.arg)
+
+
+def _apply_file_key(flag: "Flag", value: str | None, changes: Changes) -> None:
+    if value is not None:
+        key = flag.file_key.lstrip("+") if flag.present else flag.file_key
+        changes.files.setdefault(flag.file, {})[key] = flag.typed(value)
+
+
+def _read_file_key(flag: "Flag", given: Settings) -> str | None:
+    for file, keys in given.files.items():
+        for key, value in keys.items() if PurePath(file).name == PurePath(flag.file).name else ():
+            if key.lstrip("+") == flag.file_key.lstrip("+"):
+                return flag.meaning(as_text(value))
+    return None
 
 
 def _apply_python(flag: "Flag", value: str | None, changes: Changes) -> None:
@@ -87,6 +107,12 @@ KINDS = {
         _apply_argument,
         lambda flag, given: arguments.find(flag.arg, given.args, flag.values),
         lambda flag, value: flag.arg.replace(arguments.PLACE, value),
+    ),
+    "file-key": Kind(
+        "files",
+        _apply_file_key,
+        _read_file_key,
+        lambda flag, value: f"{flag.file_key.lstrip('+')}: {value} in {flag.file}",
     ),
     "python": Kind(
         "python",

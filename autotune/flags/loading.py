@@ -9,10 +9,11 @@ from autotune.flags.catalogue import PARTS, canonical_name, catalogue, value_pro
 from autotune.flags.compound import ALLOCATOR
 from autotune.flags.entries import Entry, parse_constraint, parse_expert, parse_flag, parse_timers
 from autotune.flags.flag import Flag
-from autotune.flags.space import FORMAT, Space
+from autotune.flags.space import Space
 from autotune.flags.spelling import meant_by
 from autotune.flags.validation import Origins, check_space
 from autotune.flags.yaml_text import Mistake, Text, load_yaml, reading
+from autotune.records.formats import NEWEST
 from autotune.records.parts import PARTS as STEP_PARTS
 from autotune.scalars import number
 
@@ -41,12 +42,13 @@ def load_space(sources: Sequence[str]) -> Space:
 
 
 def restore_space(stored: dict[str, Any]) -> Space:
-    if stored.get("format") != FORMAT:
+    if stored.get("format") not in range(1, NEWEST + 1):
         raise InputError("This study's space was stored by a newer version of autotune. Upgrade to read it.")
 
     def unpack(item: dict[str, Any]) -> tuple[str, Flag]:
         entry = item["entry"] | ({"acts_on": item["acts_on"]} if item.get("acts_on") else {})
-        return item["name"], parse_flag(item["name"], entry, part=item["part"], listed=item["listed"])
+        flag = parse_flag(item["name"], entry, part=item["part"], listed=item["listed"])
+        return flag.name, flag.bound(item["file"], item["present"]) if "present" in item else flag
 
     with reading("the study's space"):
         return Space(
@@ -97,8 +99,8 @@ class _Builder:
             for name in filter(str.isupper, document):
                 raise Mistake(name, f"{name} belongs under `flags:`, indented.")
         entry = Entry(document, _SECTIONS, document, "a space")
-        if (entry.text("format") or "1") != str(FORMAT):
-            raise entry.error("format", f"this version of autotune reads spaces of format {FORMAT} only.")
+        if (entry.text("format") or "1") != "1":
+            raise entry.error("format", "this version of autotune reads spaces of format 1 only.")
         for part in entry.words("include"):
             if part not in (*PARTS, "all"):
                 raise Mistake(part, f"the catalogue has no part {part}.{suggest(part, PARTS)}")
@@ -159,7 +161,7 @@ def _listed_flag(typed: Text, node: Any) -> Flag:
     name.line = typed.line
     own = node if isinstance(node, dict) else {} if node is None else {"values": node}
     base = catalogue().flags.get(name)
-    if base is None and "arg" not in own:
+    if base is None and not own.keys() & {"arg", "file", "key"}:
         _refuse_misspelling(name, own)
     inherited = {} if base is None else _inheritance(base, own)
     flag = parse_flag(name, inherited | own, part=base.part if base else "", listed=True)
@@ -209,7 +211,11 @@ def _flag_differences(old: Flag, new: Flag) -> Iterator[str]:
     if set(old.values) != set(new.values) or (order_counts and old.values != new.values):
         yield f"The values of {new.name} changed from [{listing(old)}] to [{listing(new)}]."
     for option in ("default", "ordered", "arg", "numerics", "status", "affects"):
-        if (before := getattr(old, option)) != (after := getattr(new, option)):
+        before, after = getattr(old, option), getattr(new, option)
+        if before != after and not (old.file and option == "default"):
+            yield f"The `{option}` of {new.name} changed from {before!r} to {after!r}."
+    for option in ("file", "key", "type") if old.file or new.file else ():
+        if (before := old.entry.get(option)) != (after := new.entry.get(option)):
             yield f"The `{option}` of {new.name} changed from {before!r} to {after!r}."
     if any(old.entry.get(option) != new.entry.get(option) for option in ("when", "versions")):
         yield f"The conditions of {new.name} changed."

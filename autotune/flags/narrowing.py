@@ -164,6 +164,8 @@ def _why_off_objective(flag: Flag, objective: ObjectiveName) -> str | None:
 
 
 def _why_out_of_reach(flag: Flag, survey: Calibration | None) -> str | None:
+    if flag.file and flag.present is None:
+        return "is a key that no config file in the command lets a search set"
     if KINDS[flag.kind].carrier != "python" or survey is None:
         return None
     if survey.env is None:

@@ -12,9 +12,8 @@ from autotune.flags.experts import Expert
 from autotune.flags.flag import LOSS_TOLERANCES, Flag
 from autotune.flags.kinds import KINDS, Changes
 from autotune.records.config import Config, Domain, Settings
+from autotune.records.formats import FIRST_PYTHON
 from autotune.scalars import number
-
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -61,13 +60,14 @@ class Space:
         return changes.settings()
 
     def config_of(self, settings: Settings) -> Config:
-        """Return the flags that `settings` gives a value, and as None the variables that it unsets."""
+        """Return the flags that `settings` gives a value, and as None those that it removes."""
         config: Config = {name: text for name, text in self._read_back(settings).items() if text is not None}
-        return config | dict.fromkeys(settings.unset)
+        switches = (name for name, flag in self.flags.items() if flag.arg in settings.remove_args)
+        return config | dict.fromkeys((*settings.unset, *switches))
 
     def values_in(self, env: Mapping[str, str], argv: Sequence[str] | None) -> Config:
         """Return each flag's value in a job, None if absent. Flags that cannot be seen are left out."""
-        hidden = ("python", "args") if argv is None else ("python",)
+        hidden = ("python", "files", "args") if argv is None else ("python", "files")
         return self._read_back(Settings(dict(env), args=tuple(argv or ())), hidden)
 
     def _read_back(self, settings: Settings, hidden: Sequence[str] = ()) -> Config:
@@ -92,6 +92,24 @@ class Space:
                 return interval, flag.collects
         return None
 
+    def config_files(self) -> list[str]:
+        """Return the files of which a bound space searches keys."""
+        bound = (flag for flag in self.flags.values() if flag.present is not None)
+        return list(dict.fromkeys(flag.file for flag in bound if flag.file))
+
+    def _format(self) -> int:
+        """Return 1 if the first release would read the stored space rightly, and otherwise 2."""
+        conditions = [
+            *(condition for rule in self.constraints for condition in (rule.premise, rule.demand)),
+            *(when for expert in self.experts for when, _ in expert.clauses),
+            *(flag.when for flag in self.flags.values()),
+        ]
+        is_new = any(condition and condition.equates_product for condition in conditions) or any(
+            flag.file or flag.present or (flag.kind == "python" and flag.key not in FIRST_PYTHON)
+            for flag in self.known.values()
+        )
+        return 2 if is_new else 1
+
     def stored(self) -> dict[str, Any]:
         """Return plain data, from which `restore_space` rebuilds the space without any file."""
 
@@ -100,11 +118,12 @@ class Space:
             return [
                 {"name": flag.name, "part": flag.part, "listed": flag.listed, "acts_on": list(flag.acts_on)}
                 | {"entry": {option: value for option, value in flag.entry.items() if option != "acts_on"}}
+                | ({} if flag.present is None else {"file": flag.file, "present": flag.present})
                 for flag in flags.values()
             ]
 
         return {
-            "format": FORMAT,
+            "format": self._format(),
             "flags": pack(self.flags),
             "context": pack(self.context),
             "constraints": [constraint.entry for constraint in self.constraints],

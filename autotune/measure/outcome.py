@@ -66,7 +66,7 @@ class Case:
     @cached_property
     def stack_changes(self) -> list[str]:
         """How the stack differs from the study's. Arguments may change a layout, and a flag pin threads."""
-        if not self.setup.survey or not (now := self.run.readings.stack) or self.run.settings.args:
+        if not self.setup.survey or not (now := self.run.readings.stack) or self.run.settings.edits_command:
             return []
         if now.facts.get("backend", "none") == "none":  # with no process group, ranks are only counted
             now = replace(now, ranks=None, nodes=None, gpus_per_node=None)

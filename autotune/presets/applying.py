@@ -43,6 +43,13 @@ def apply(preset: Preset | str | Path) -> list[str]:
             RuntimeWarning,
             stacklevel=2,
         )
+    if edits := [*settings.files, *(f"the removal of {switch}" for switch in settings.remove_args)]:
+        warnings.warn(
+            f"A running job cannot be given {', '.join(edits)} as the preset has it. "
+            "Use `autotune patch`, or start the job with `autotune run PRESET -- COMMAND`.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     for name in settings.unset:
         os.environ.pop(name, None)
     os.environ.update(settings.env)

@@ -65,7 +65,7 @@ def about_args(preset: Preset) -> list[str]:
     settings = preset.settings
     names = [*settings.env, *settings.unset, *(f"python.{key}" for key in settings.python)]
     taken = {flag for name in names for flag in _flags_behind(preset, name)}
-    flags = [flag for flag in preset.flags if flag not in taken] if settings.args else []
+    flags = [flag for flag in preset.flags if flag not in taken] if settings.edits_command else []
     return [f"{flag}: {text}" for flag in flags if (text := _about_flag(preset, flag))]
 
 

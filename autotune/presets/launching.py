@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import signal
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -16,7 +17,7 @@ from autotune.probe.machine import stack_differences, this_machine
 from autotune.probe.staging import standalone_sitecustomize
 from autotune.records.config import Settings
 from autotune.records.preset import Preset
-from autotune.shell.placeholders import doubt_about_args, with_args
+from autotune.shell.placeholders import doubt_about_args, with_args, without_args
 
 _CONTAINERS = ("docker", "podman", "nerdctl", "enroot")
 
@@ -28,9 +29,13 @@ def launch(settings: Settings, command: Sequence[str]) -> NoReturn:
             raise InputError(
                 f"{placeholder} has a meaning only in a probe. Give the command of the real run."
             )
-    words = with_args(command, settings.args)
+    words = with_args(without_args(command, settings.remove_args), settings.args)
     if not words or not words[0]:
         raise InputError("No command to run. Use: autotune run PRESET -- COMMAND...")
+    if settings.files:
+        from autotune.config_files.copies import with_copies  # its parsers take a while to import
+
+        words = with_copies(words, settings.files, os.getcwd(), _cache() / "autotune", _announce)
     env = {name: value for name, value in os.environ.items() if name not in settings.unset} | settings.env
     if settings.python:
         env["PYTHONPATH"] = ":".join(filter(None, (str(_gc_folder(settings.python)), env.get("PYTHONPATH"))))
@@ -55,6 +60,11 @@ def launch_warnings(preset: Preset, command: Sequence[str]) -> list[str]:
         )
     if preset.settings.args and (doubt := doubt_about_args(command)):
         warnings.append(f"The job may not get the preset's `args`. {doubt}")
+    warnings += [
+        f"The preset removes {switch}, which the command lacks. If a script has it, use `autotune patch`."
+        for switch in preset.settings.remove_args
+        if without_args(command, [switch]) == list(command)
+    ]
     if command and Path(command[0]).name in _CONTAINERS:
         warnings.append("The settings do not enter a container. Use `autotune export --format docker`.")
     elif any(word.startswith(("--container-image", "--container-name")) for word in command):
@@ -81,13 +91,19 @@ def _stack_here(preset: Preset) -> dict[str, object]:
     return here
 
 
+def _announce(copy: Path) -> None:
+    print(f"autotune: the job reads the edited copy {copy}", file=sys.stderr, flush=True)
+
+
+def _cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+
+
 def _gc_folder(python: Mapping[str, int]) -> Path:
     """Write the gc start-up file and return its folder: in the cache, which other nodes usually share."""
     source = standalone_sitecustomize(python)
     try:
-        folder = Path(
-            os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", cache_name(source)
-        ).absolute()
+        folder = _cache() / cache_name(source)
         folder.mkdir(parents=True, exist_ok=True)
         write_text(folder / "sitecustomize.py", source)
     except (OSError, RuntimeError, AutotuneError):

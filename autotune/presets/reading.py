@@ -1,19 +1,22 @@
 """Loading a preset from its file, from a study, or from a script or env file of variables."""
 
+import contextlib
 import logging
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
+from autotune.config_files.values import literal
 from autotune.errors import InputError, suggest
 from autotune.files import read_text
 from autotune.flags.yaml_text import Entries, Mistake, Text, parse_yaml, plain, reading
 from autotune.masking import mask
-from autotune.presets.writing import FORMAT
 from autotune.records.config import Settings
+from autotune.records.formats import NEWEST
 from autotune.records.preset import Evidence, Preset, Verdict
 from autotune.records.stack import Stack
 from autotune.records.study import Workload
@@ -24,7 +27,7 @@ from autotune.shell.scanner import NAME
 MAX_FLAGS = 500
 
 _KEYS = (
-    *("format", "verdict", "env", "unset", "args", "python"),
+    *("format", "verdict", "env", "unset", "args", "python", "remove_args", "files"),
     *("evidence", "workload", "stack", "flags", "descriptions"),
 )
 _PYTHON = ("gc_interval", "gc_threshold", "gc_freeze")
@@ -45,6 +48,7 @@ def load_preset(path: str | Path) -> Preset:
         is_document = file.suffix.lower() in (".yaml", ".yml", ".json") or _LOOKS_LIKE_YAML.search(text)
         preset = _preset(parse_yaml(text, str(file))) if is_document else Preset(_variables(text, file))
     count = len(preset.settings.env) + len(preset.settings.unset) + len(preset.settings.python)
+    count += len(preset.settings.remove_args) + sum(map(len, preset.settings.files.values()))
     _check_count(max(count, len(preset.flags)), file)
     return preset
 
@@ -137,13 +141,13 @@ def _preset(root: Any) -> Preset:
 def _check_format(root: dict[str, Any]) -> None:
     number = root.get("format")
     if number is None:
-        raise Mistake(None, f"`format` is missing. Start the preset with `format: {FORMAT}`.")
+        raise Mistake(None, "`format` is missing. Start the preset with `format: 1`.")
     whole = _WHOLE.fullmatch(str(number))
     if not whole:
-        raise Mistake(number, f"the format must be {FORMAT}, not {number}.")
-    if int(whole[1]) > FORMAT:
+        raise Mistake(number, f"the format must be 1, not {number}, or 2 with `files` or `remove_args`.")
+    if int(whole[1]) > NEWEST:
         raise Mistake(
-            number, f"format {number} is newer than this autotune reads ({FORMAT}). Upgrade autotune."
+            number, f"format {number} is newer than this autotune reads ({NEWEST}). Upgrade autotune."
         )
 
 
@@ -164,7 +168,37 @@ def _settings(parts: dict[str, Any]) -> Settings:
         unset=tuple(dict.fromkeys(unset)),
         args=tuple(_text(word, "an argument") for word in _list(parts, "args")),
         python=_python(_table(parts, "python")),
+        remove_args=tuple(map(_switch, _list(parts, "remove_args"))),
+        files={str(file): _file_keys(file, parts["files"]) for file in _table(parts, "files")},
     )
+
+
+def _switch(node: Any) -> str:
+    with contextlib.suppress(ValueError):
+        if shlex.split(text := _text(node, "a switch to remove")):
+            return text
+    raise Mistake(node, 'each of `remove_args` is a switch as it stands in a command, such as "--recompute".')
+
+
+def _file_keys(file: Text, files: dict[str, Any]) -> dict[str, Any]:
+    """Return a file's keys. A table stands for the keys within it, and leaves the file's others alone."""
+
+    def keys(table: Entries, above: str) -> Iterator[tuple[str, Any]]:
+        for key, node in table.items():
+            if isinstance(node, Entries) and node:
+                yield from keys(node, f"{above}{key}.")
+            else:
+                yield f"{above}{key}", _value(node)
+
+    return dict(keys(_table(files, file), ""))
+
+
+def _value(node: Any) -> Any:
+    if isinstance(node, list):
+        return [_value(item) for item in node]
+    if isinstance(node, dict):
+        return {str(key): _value(item) for key, item in node.items()}
+    return plain(node) if node is None or node.quoted else literal(_text(node, "a value"))
 
 
 def _python(table: Entries) -> dict[str, int]:

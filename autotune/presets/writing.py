@@ -8,9 +8,8 @@ from typing import Any
 import yaml
 
 from autotune.presets.comments import about, about_args, comment, heading
+from autotune.records.formats import FIRST_SETTINGS, format_for
 from autotune.records.preset import Evidence, Preset
-
-FORMAT = 1
 
 _DIGITS = 6
 # Characters that JSON would leave as they are, but that are read as a line break, a stray byte or an error.
@@ -21,7 +20,7 @@ _WIDTH = 110
 
 def preset_yaml(preset: Preset) -> str:
     settings, document = preset.settings, _document(preset)
-    lines = [*comment(heading(preset)), f"format: {FORMAT}"]
+    lines = [*comment(heading(preset)), f"format: {document['format']}"]
     if preset.verdict:
         lines.append(f"verdict: {preset.verdict}")
     lines.append("env:" if settings.env else "env: {}")
@@ -30,7 +29,13 @@ def preset_yaml(preset: Preset) -> str:
     lines.append("unset:" if settings.unset else "unset: []")
     for name in settings.unset:
         lines += [*comment(about(preset, name), "  "), f"  - {quoted(name)}"]
-    lines += [*comment(about_args(preset)), f"args: {_inline(settings.args)}"]
+    edits = [f"args: {_inline(settings.args)}"]
+    edits += [f"remove_args: {_inline(settings.remove_args)}"] if settings.remove_args else []
+    edits += ["files:"] if settings.files else []
+    for file, keys in settings.files.items():
+        edits += _block(f"{_key(file)}:", keys, "  ", spread=True)
+    first = 0 if settings.args else 1
+    lines += [*edits[:first], *comment(about_args(preset)), *edits[first:]]
     lines.append("python:" if settings.python else "python: {}")
     for name, number in document["python"].items():
         lines += [*comment(about(preset, f"python.{name}"), "  "), f"  {name}: {_inline(number)}"]
@@ -54,7 +59,11 @@ def _escape(text: str) -> str:
 
 
 def _document(preset: Preset) -> dict[str, Any]:
-    document = {"format": FORMAT, "verdict": preset.verdict, **asdict(preset.settings)}
+    number = format_for(preset.settings, (preset.evidence or Evidence()).objective)
+    fields = {
+        name: value for name, value in asdict(preset.settings).items() if value or name in FIRST_SETTINGS
+    }
+    document: dict[str, Any] = {"format": number, "verdict": preset.verdict, **fields}
     if "gc_freeze" in preset.settings.python:
         document["python"] = preset.settings.python | {"gc_freeze": bool(preset.settings.python["gc_freeze"])}
     if preset.evidence:

@@ -27,7 +27,7 @@ _MOST_ENTRIES = 5000
 _END_BYTES = 2**15
 _MOST_LISTED = 1000
 _SKIPPED_FOLDER = re.compile(r"\..*|(?:.*[-_])?caches?|__pycache__|node_modules|site-packages")
-_SKIPPED_FILE = re.compile(r"\..*\.sw.|\.nfs.*")
+_SKIPPED_FILE = re.compile(r"\..*\.sw.|\.nfs.*|\..*\.autotune-[0-9a-f]{8}\b.*")
 _MARKS_OF_OTHERS = {"study.lock", "pyvenv.cfg", "conda-meta"}
 """A folder that holds one of these is a study or an environment."""
 _SYSTEM = re.compile(r"/(?:tmp|var/tmp|opt|home)?|/(?:usr|s?bin|lib\w*|etc|run)(?:/.*)?")

@@ -1,18 +1,19 @@
 """Turns a probe's specification into a folder, a command line and an environment."""
 
+import contextlib
 import os
 import shlex
 import shutil
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from autotune import hook
 from autotune.hook.protection import library_caches
 from autotune.probe.srun import into_container
 from autotune.records.launch import ProbeSpec
-from autotune.shell.placeholders import with_args
+from autotune.shell.placeholders import with_args, without_args
 
 _HOOK_SOURCE = Path(hook.__file__).parent
 
@@ -71,7 +72,25 @@ def stage(
     env["PYTHONPATH"] = ":".join(filter(None, (str(paths.hook), env.get("PYTHONPATH"))))
 
     fillings = {"probe_dir": [str(paths.work)], "shim": ["sh", str(paths.shim)], "python": [sys.executable]}
-    return with_args(into_container(spec.command, paths.folder, env), spec.settings.args, fillings), env
+    command = into_container(without_args(spec.command, spec.settings.remove_args), paths.folder, env)
+    return with_args(command, spec.settings.args, fillings), env
+
+
+@contextlib.contextmanager
+def edited_configs(command: list[str], spec: ProbeSpec, paths: ProbePaths, cwd: str) -> Iterator[list[str]]:
+    """Yield a staged command with this node's own copies of its config files, which last until the exit."""
+    made: list[Path] = []
+    try:
+        if spec.settings.files:
+            from autotune.config_files.copies import with_copies  # its parsers take a while to import
+
+            tag = os.urandom(4).hex()
+            command = with_copies(command, spec.settings.files, cwd, paths.hook, made.append, tag)
+        yield command
+    finally:
+        for path in made:
+            with contextlib.suppress(OSError):
+                path.unlink()
 
 
 def standalone_sitecustomize(python: Mapping[str, int]) -> str:

@@ -29,7 +29,7 @@ from autotune.probe.file_watch import FileWatch, read_journal
 from autotune.probe.machine import Gpu, visible_gpus
 from autotune.probe.output import Log, Output
 from autotune.probe.srun import is_srun
-from autotune.probe.staging import ProbePaths, stage, write_rule
+from autotune.probe.staging import ProbePaths, edited_configs, stage, write_rule
 from autotune.records.config import Settings
 from autotune.records.events import Exit
 from autotune.records.launch import ProbeSpec
@@ -105,6 +105,7 @@ class Supervisor:
         )
         rule = write_rule(spec, paths, inherited, cwd)
         command, env = stage(spec, paths, inherited, rule)
+        command = cleanup.enter_context(edited_configs(command, spec, paths, cwd))
         watch = FileWatch(command, env, cwd, Protection(*rule)) if spec.watch_files else None
         if spec.folder:
             log = Log(cleanup.enter_context(paths.log.open("wb", buffering=0)).write, spec.secrets)

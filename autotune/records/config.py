@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 Config = dict[str, str | None]
 """The flags that differ from the baseline, each with its value as typed, or None for unset."""
@@ -17,6 +17,14 @@ class Settings:
     args: tuple[str, ...] = ()
     python: dict[str, int] = field(default_factory=dict)
     """Applied in process: `gc_interval`, `gc_threshold` and `gc_freeze` (True)."""
+    remove_args: tuple[str, ...] = ()
+    """Switches to take out of the command. One of several words is written as for a shell."""
+    files: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By config file, the keys to set in a copy of it, with values as JSON types them."""
+
+    @property
+    def edits_command(self) -> bool:
+        return bool(self.args or self.remove_args or self.files)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from autotune.scalars import boolean
 from autotune.shell.scanner import SCRIPT_SUFFIXES, Command, Scanner, Word, program_index, script_indices
+from autotune.shell.switches import OVERRIDE, spans
 
 _SOURCE_BYTES = 500_000
 _TRAINERS = re.compile(r"python[\d.]*|torchrun|deepspeed|accelerate|.*\.py")
@@ -107,6 +108,31 @@ class Call:
         for start, end in reversed(places):
             del self._words[start:end]
         return bool(places)
+
+    def remove_switch(self, switch: Sequence[str]) -> bool:
+        """Takes out a switch. Where the script has it, one that its launcher has too stays."""
+        found = list(spans(switch, self.words))
+        for start, end in reversed([span for span in found if span[0] > self._job_start] or found):
+            del self._words[start:end]
+        return bool(found)
+
+    def override(self, word: str) -> bool:
+        """Gives the value in `a.b=1` to the call's own override of that key, if it has one.
+
+        That one keeps its plus signs, which tell Hydra whether the config has the key.
+        """
+        if not (new := OVERRIDE.fullmatch(word)):
+            return False
+        for index in reversed(range(self._job_start + 1, len(self._words))):
+            old = OVERRIDE.fullmatch(self._words[index].text)
+            if old and old[2] == new[2] and (self.script or not old[2].isupper()):
+                self._words[index] = Word(f"{old[1]}{new[2]}={new[3]}")
+                return True
+        return False
+
+    @property
+    def _job_start(self) -> int:
+        return self.words.index(self.script) if self.script else program_index(self._words)
 
     def set(self, name: str, value: str | None = None) -> str:
         """Replaces or adds an option, and returns it as one would type it."""

@@ -4,9 +4,11 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from autotune.shell.commands import Call, calls_in
 from autotune.shell.scanner import SCRIPT_SUFFIXES, Word, script_indices
+from autotune.shell.switches import OVERRIDE
 
 _PLACEHOLDER = re.compile(r"\{(probe_dir|args|shim|python)\}")
 _ALL_ARGUMENTS = re.compile(r"\$\{?[@*]")
@@ -20,12 +22,22 @@ def with_args(
     command: Sequence[str], args: Sequence[str], fillings: Mapping[str, Sequence[str]] = {}
 ) -> list[str]:
     """Return `command`, filled in, with `args` at `{args}` or else after the job's own arguments."""
+    command, args = _overridden(command, args)
     filled = _fill(command, {**fillings, "args": args})
     if not args or any("{args}" in word for word in command):
         return filled
     start, jobs = _jobs(filled)
     jobs[-1].append(args)
     return [*filled[:start], *jobs[-1].command()]
+
+
+def without_args(command: Sequence[str], switches: Sequence[str]) -> list[str]:
+    """Return `command` with each switch, written as for a shell, taken out of the job that has it."""
+    for switch in switches:
+        start, jobs = _jobs(command)
+        if job := next((job for job in reversed(jobs) if job.remove_switch(shlex.split(switch))), None):
+            command = [*command[:start], *job.command()]
+    return list(command)
 
 
 def doubt_about_args(command: Sequence[str]) -> str | None:
@@ -42,6 +54,21 @@ def doubt_about_args(command: Sequence[str]) -> str | None:
     else:
         return None
     return f"{doubt} Write {{args}} where they belong."
+
+
+def _overridden(command: Sequence[str], args: Sequence[str]) -> tuple[Sequence[str], list[str]]:
+    """Return the command with new values for Hydra's keys that it has already, and the other arguments."""
+    rest = []
+    for before, word in pairwise(["", *args]):
+        may_be_value = before.startswith("-") and "=" not in before and not word.startswith("+")
+        if command and OVERRIDE.fullmatch(word) and not may_be_value:
+            start, jobs = _jobs(command)
+            job = max(reversed(jobs), key=lambda call: "{args}" in call.words)
+            if job.override(word):
+                command = [*command[:start], *job.command()]
+                continue
+        rest.append(word)
+    return command, rest
 
 
 def _fill(command: Sequence[str], fillings: Mapping[str, Sequence[str]]) -> list[str]:
@@ -68,8 +95,12 @@ def _jobs(command: Sequence[str]) -> tuple[int, list[Call]]:
         if _ALL_ARGUMENTS.search(command[index]) and command[index + 2 :]:  # it hands on the words after $0
             start = index + 2
     calls = calls_in(command[start:]) or [Call([Word(word) for word in command[start:]])]
-    jobs = [call for call in calls if not _HELPERS.fullmatch(os.path.basename(call.program))]
+    jobs = [call for call in calls if not is_helper(call)]
     return start, sorted(jobs or calls, key=lambda call: call.may_train)
+
+
+def is_helper(call: Call) -> bool:
+    return bool(_HELPERS.fullmatch(os.path.basename(call.program)))
 
 
 def _ignores_arguments(script: str) -> bool:

@@ -15,7 +15,8 @@ from pydantic import TypeAdapter, ValidationError
 from autotune import files
 from autotune.errors import AutotuneError, InputError
 from autotune.measure.outcome import abandoned
-from autotune.records.config import Config, Dimension
+from autotune.records.config import Config, Dimension, Settings
+from autotune.records.formats import NEWEST, format_for
 from autotune.records.probe import Probe
 from autotune.records.study import Setup, State
 from autotune.study.journal import Journal, JournalReader, Reserve
@@ -25,7 +26,6 @@ from autotune.study.trials import Trials, probe_of
 if TYPE_CHECKING:
     from autotune.study.database import Database
 
-FORMAT = 1
 _STUDY_NAME = "autotune"
 _SETUP = TypeAdapter(Setup)
 
@@ -100,7 +100,7 @@ class Study:
     def _read_setup(self) -> Setup | None:
         try:
             data = json.loads(self._setup_path.read_bytes())
-            if data["format"] > FORMAT:
+            if data["format"] > NEWEST:
                 raise InputError(
                     f"{self.folder} is from a newer autotune (format {data['format']}). Upgrade to read it."
                 )
@@ -269,7 +269,8 @@ class LiveStudy(Study):
 
 
 def _text_of(setup: Setup) -> str:
-    return json.dumps({"format": FORMAT, **dataclasses.asdict(setup)}, indent=1) + "\n"
+    number = max(setup.space.get("format", 1), format_for(Settings(), setup.request.objective))
+    return json.dumps({"format": number, **dataclasses.asdict(setup)}, indent=1) + "\n"
 
 
 def _fault(error: Exception) -> str:

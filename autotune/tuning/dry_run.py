@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from autotune.executors.local import local_stack
+from autotune.flags.binding import bind
 from autotune.flags.loading import load_space
 from autotune.flags.stacks import load_stack
 from autotune.records import units
@@ -19,7 +20,7 @@ from autotune.tuning.setup import check_request, narrow_for, new_setup, uses_ray
 
 def plan(request: Request, described: str | None) -> Iterator[str]:
     check_request(request, launching=False)
-    space = load_space(request.spaces)
+    space = bind(load_space(request.spaces), request.command)
     machine = _machine(request, described)
     inherited = {name: os.environ[name] for name in space.watched() if name in os.environ}
     setup = new_setup(request, workload_for(request, machine), space, machine, inherited)

@@ -71,6 +71,9 @@ def differences(old: Setup, new: Setup) -> Iterator[str]:
         and old.workload.notes != new.workload.notes
     ):
         yield f"the model in {model} has changed"
+    for file in dict.fromkeys(flag["file"] for flag in old.space.get("flags", ()) if flag.get("file")):
+        if old.digests.get(file) != new.digests.get(file):
+            yield f"{file}, whose keys it searches, has changed"
     yield from stack_differences(asdict(old.machine), asdict(new.machine))
     if old.machine.device and new.machine.device and bool(old.machine.te) != bool(new.machine.te):
         yield f"Transformer Engine was {'removed' if old.machine.te else 'installed'}"

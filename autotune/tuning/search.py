@@ -10,6 +10,7 @@ from typing import Any
 
 from autotune import files
 from autotune.errors import InputError, Interrupted
+from autotune.flags.binding import bind
 from autotune.flags.loading import load_space, restore_space, space_differences
 from autotune.flags.space import Space
 from autotune.masking import MASK, mask_command
@@ -41,7 +42,7 @@ def search(
 ) -> Result:
     """Start a study, or continue the one in `folder`. A `sampler` object takes the place of the named one."""
     check_request(request)
-    space = load_space(request.spaces)
+    space = bind(load_space(request.spaces), request.command)
     with Study.acquire(folder or identity.default_folder(request), request.storage) as study:
         old = study.setup
         if old and old.survey:

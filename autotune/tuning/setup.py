@@ -63,7 +63,7 @@ def new_setup(
     inherited: Mapping[str, str],
 ) -> Setup:
     """Return the setup as it is stored, with secrets masked."""
-    cwd = os.getcwd()
+    cwd, configs = os.getcwd(), space.config_files() if space else []
     return Setup(
         replace(
             request,
@@ -78,7 +78,7 @@ def new_setup(
         dict(inherited),
         cwd,
         place=identity.place(),
-        digests=identity.digests([*request.spaces, *identity.scripts_in(request.command)], cwd),
+        digests=identity.digests([*request.spaces, *identity.scripts_in(request.command), *configs], cwd),
     )
 
 

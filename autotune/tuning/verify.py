@@ -1,9 +1,13 @@
 """A preset against today's baseline: the confirmation alone."""
 
+import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from autotune.config_files.copies import edit
+from autotune.config_files.values import as_text
 from autotune.errors import InputError
 from autotune.flags import compound
 from autotune.flags.catalogue import catalogue
@@ -16,6 +20,8 @@ from autotune.records.preset import Preset
 from autotune.records.stack import Stack
 from autotune.records.study import Budget, Request, Setup
 from autotune.search.planner import Goal
+from autotune.shell.placeholders import without_args
+from autotune.shell.switches import spans, spelling
 from autotune.study.store import Study
 from autotune.tuning.loop import Loop
 from autotune.tuning.progress import Progress
@@ -25,6 +31,7 @@ from autotune.tuning.setup import check_request
 
 DEFAULT_PROBES = 15
 _ARGUMENTS = "arguments"
+_HAS_IT = "the baseline already has this"
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,21 @@ class _Lines:
         self.config |= catalogue().config_of(Settings(python=settings.python))
         if settings.args:
             self.config[_ARGUMENTS] = " ".join(settings.args)
+        self.config |= dict.fromkeys(settings.remove_args)
+        for file, keys in settings.files.items():
+            self.config |= {_line(file, key): as_text(value) for key, value in keys.items()}
         self.dead: dict[str, str] = {}
+
+    def check(self, command: Sequence[str]) -> None:
+        """Note the edits that change nothing in this command, and raise InputError for a bad one."""
+        for switch in self._settings.remove_args:
+            if without_args(command, [switch]) == list(command):
+                self.dead[switch] = "the command does not have it, so it cannot be removed"
+        for file, keys in self._settings.files.items():
+            for key, value in keys.items():
+                if not edit(file, {key: value}, command, os.getcwd())[0].file.changed:
+                    self.dead[_line(file, key)] = _HAS_IT
+        self.config = {name: value for name, value in self.config.items() if name not in self.dead}
 
     @property
     def timers(self) -> Mapping[str, str]:
@@ -58,17 +79,26 @@ class _Lines:
 
     def settings(self, config: Config, baseline_env: Mapping[str, str]) -> Settings:
         whole = self._settings
+        files = {
+            file: {key: value for key, value in keys.items() if _line(file, key) in config}
+            for file, keys in whole.files.items()
+        }
         return Settings(
             {name: value for name, value in whole.env.items() if name in config},
             tuple(name for name in whole.unset if name in config),
             whole.args if _ARGUMENTS in config else (),
             {name: value for name, value in whole.python.items() if f"python.{name}" in config},
+            tuple(switch for switch in whole.remove_args if switch in config),
+            {file: keys for file, keys in files.items() if keys},
         )
 
     def values_in(self, env: Mapping[str, str], argv: Sequence[str] | None) -> dict[str, str | None]:
         values = {name: env.get(name) for name in self.watched()}
         if argv is not None and self._settings.args:
-            values[_ARGUMENTS] = self.config[_ARGUMENTS] if set(self._settings.args) <= set(argv) else None
+            arrived = set(map(spelling, self._settings.args)) <= set(map(spelling, argv))
+            values[_ARGUMENTS] = self.config[_ARGUMENTS] if arrived else None
+        for switch in self._settings.remove_args if argv is not None else ():
+            values[switch] = "true" if any(spans(shlex.split(switch), argv or ())) else None
         return values
 
     def loss_tolerance(self, config: Config) -> float:
@@ -85,9 +115,10 @@ class _Lines:
         dimensions = []
         for name, value in self.config.items():
             if name in self.watched() and env.get(name) == value:
-                self.dead[name] = "the baseline already has this"
+                self.dead[name] = _HAS_IT
                 continue
-            dimensions.append(Dimension(name, (env.get(name), value), env.get(name)))
+            before = "true" if name in self._settings.remove_args else env.get(name)
+            dimensions.append(Dimension(name, (before, value), before))
             options = compound.options_in({name: value or ""}, name) if name == compound.ALLOCATOR else {}
             for line in [f"{name}.{key}" for key in options] or [name] * (value is not None):
                 if reason := dead_reason(line, stack) or inert_reason(line, stack):
@@ -101,6 +132,12 @@ def verify(preset: Preset, request: Request, folder: Path, progress: Progress) -
         raise InputError("The preset changes nothing, so there is nothing to verify.")
     request = _completed(request, preset)
     check_request(request)
+    lines.check(request.command)
+    if not lines.config:
+        reasons = "; ".join(f"{line}: {reason}" for line, reason in lines.dead.items())
+        raise InputError(
+            f"The preset changes nothing in this job, so there is nothing to verify ({reasons})."
+        )
     with Study.acquire(folder) as study:
         if study.setup:
             raise InputError(f"{folder} already holds a study. Give verify a new folder.")
@@ -111,6 +148,10 @@ def verify(preset: Preset, request: Request, folder: Path, progress: Progress) -
     stack = asdict(session.setup.survey.stack) if session.setup.survey else {}
     changes = stack_differences(preset.stack, stack)
     return Verification(result_of(session).preset, lines.dead | session.setup.dropped, changes)
+
+
+def _line(file: str, key: str) -> str:
+    return f"{file}:{key.lstrip('+')}"
 
 
 def _completed(request: Request, preset: Preset) -> Request:

@@ -106,7 +106,7 @@ def test_fields_of_a_later_version_are_no_obstacle(load):
         ("", "not a preset"),
         ("env: {}", "`format` is missing"),
         ("format: 1", "`env` is missing"),
-        ("format: 2\nnew: 1", "line 1: format 2 is newer"),
+        ("format: 3\nnew: 1", "line 1: format 3 is newer"),
         ("format: one\nenv: {}", "must be 1, not one"),
         ("format: 1\nenvs: {}", "line 2: a preset has no field envs. Did you mean env?"),
         ("format: 1\nenv:\nNCCL_ALGO: Ring", "line 3: a preset has no field NCCL_ALGO. Indent"),

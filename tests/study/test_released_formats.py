@@ -4,6 +4,12 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
+
+from autotune.presets.reading import load_preset
+from autotune.presets.writing import preset_json
+from autotune.records.config import Settings
+from autotune.records.preset import Evidence, Preset
 from autotune.study.store import Study
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -22,3 +28,40 @@ def test_a_study_of_format_1_opens_reports_exports_and_extends(cli, tmp_path):
     assert "cuts step time" in cli("resume", "study", "--probes", 24).stdout
     after = Study.open(tmp_path / "study").probes
     assert after[:12] == before and len(after) > 12
+
+
+@pytest.mark.slow
+def test_a_study_of_format_2_opens_and_extends_until_its_config_file_changes(cli, tmp_path):
+    shutil.copytree(FIXTURE.with_name("format-2"), tmp_path, dirs_exist_ok=True)
+    before = Study.open(tmp_path / "study").probes
+    assert (len(before), before[15].flags) == (16, {"bucket": "500", "recompute": None})
+    settings = Settings(remove_args=("--recompute",), files={"ds.json": {"zero.bucket": 500}})
+    assert load_preset(tmp_path / "study").settings == settings
+
+    assert "cuts step time by 2" in cli("resume", "study", "--probes", 24).stdout
+    after = Study.open(tmp_path / "study").probes
+    assert after[:16] == before and len(after) > 16
+    assert load_preset(tmp_path / "study").settings == settings
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["ds.json", "job.sh", "space.yaml", "study"]
+
+    job = ("--", "sh", "job.sh", "ds.json", "--recompute")
+    assert cli("run", "study", *job).stdout.startswith("took 900 ms")
+    assert "cuts step time by 2" in cli("verify", "study", "--probes", 7, *job).stdout
+    (tmp_path / "ds.json").write_text('{"zero": {"bucket": 500, "stage": 2}}')
+    assert "ds.json, whose keys it searches, has changed" in cli("resume", "study", code=2).stderr
+    assert "the baseline already has this" in cli("verify", "study", *job[:-1], code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("settings", "objective", "number"),
+    [
+        (Settings({"A": "1"}, ("B",), ("--c",), {"gc_interval": 5}), "memory", 1),
+        (Settings(python={"later": 1}), "memory", 2),
+        (Settings(remove_args=("--c",)), "memory", 2),
+        (Settings(), "throughput", 2),
+    ],
+)
+def test_only_what_the_first_release_would_misread_takes_format_2(settings, objective, number):
+    document = json.loads(preset_json(Preset(settings, evidence=Evidence(objective=objective))))
+    assert document["format"] == number
+    assert number == 2 or list(document) == ["format", "env", "unset", "args", "python", "evidence"]

@@ -1,0 +1,60 @@
+"""Fitting a space to one job's command: what its config files hold, and which switches it has."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from autotune.config_files.documents import ABSENT, ConfigFile, parts_of
+from autotune.config_files.mentions import locate, named_by, not_named, overrides
+from autotune.errors import InputError
+from autotune.flags.flag import Flag
+from autotune.flags.space import Space
+from autotune.shell.placeholders import without_args
+
+
+def bind(space: Space, command: Sequence[str]) -> Space:
+    """Return the space with `Flag.present` filled in. Raise InputError if a listed key cannot be set."""
+    flags = dict(space.flags)
+    owners: dict[tuple[str, ...], str] = {}
+    for name, flag in sorted(space.flags.items(), key=lambda item: not item[1].listed):
+        if flag.file:
+            try:
+                bound = _bound_key(flag, command)
+                if (other := owners.setdefault((bound.file, *parts_of(flag.file_key)), name)) != name:
+                    raise InputError(f"It is the same key as {other}.")
+                flags[name] = bound
+            except InputError as error:
+                if flag.listed:
+                    raise InputError(f"The flag {name} cannot be searched. {error}") from None
+        elif (
+            flag.is_switch
+            and (flag.listed or flag.is_harmful(flag.values[0]))
+            and without_args(command, [flag.arg]) != list(command)
+        ):
+            flags[name] = flag.bound("", "true")
+    return replace(space, flags=flags)
+
+
+def _bound_key(flag: Flag, command: Sequence[str]) -> Flag:
+    file = named_by(flag.file, command) if flag.file.startswith("-") else flag.file
+    if not file:
+        raise InputError(f"The command names no file with {' or '.join(flag.file.split())}.")
+    path, mentions = locate(file, command, cwd := os.getcwd())
+    config = ConfigFile(path, file)
+    present = config.get(flag.file_key)
+    if not mentions:
+        raise InputError(not_named(file))
+    if overrides(flag.file_key, command):
+        raise InputError(f"The command sets {flag.file_key} itself, which beats {file}. Use `arg`.")
+    name = str(path.relative_to(cwd) if path.is_relative_to(cwd) else path)
+    flag = flag.bound(name, "" if present is ABSENT else json.dumps(present, default=str))
+    for value in map(str, flag.values):
+        try:
+            typed = flag.typed(value)
+        except ValueError as error:
+            advice = "If the job takes both, give the flag a `type`, such as `text`."
+            raise InputError(f"{flag.file_key} is {error} in {file}, and {value} is not. {advice}") from None
+        if typed is None or value in flag.values[:2]:  # enough to show that the key can be edited
+            config.set(flag.file_key, typed)
+    return flag
