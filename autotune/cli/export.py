@@ -27,11 +27,18 @@ def export(
     from autotune.files import write_or_print
     from autotune.masking import mask
     from autotune.presets.exports.formats import export_preset
+    from autotune.presets.exports.saving import save_export
     from autotune.presets.reading import load_preset, preset_file
 
     text, warnings = export_preset(load_preset(preset), target)
     if output and output.is_file() and output.samefile(preset_file(preset)):
         raise InputError(f"{output} is the preset itself. Choose another file for the export.")
-    write_or_print(output, text)
+    if not output:
+        write_or_print(None, text)
+    elif kept := save_export(output, text):
+        warnings.append(
+            f"{output} was not an export as autotune wrote it, so a copy is kept as {kept}. "
+            f"To add the preset to your own file, restore it and use `autotune patch {preset} {output}`."
+        )
     for warning in warnings:
         print(f"autotune: warning: {mask(warning)}", file=sys.stderr)

@@ -171,8 +171,9 @@ def with_torch(callback: Callable[[Any], None]) -> None:
 
 def steps() -> Steps:
     """The process's one step counter. It lives on `sys`, where every copy of this file finds it."""
-    if not hasattr(sys, "autotune_step"):
+    if not hasattr(earlier := getattr(sys, "autotune_step", None), "__self__"):
         counter = Steps()
+        counter.listeners += [earlier] if earlier else []  # that of an export's short start-up file
         vars(sys)["autotune_step"] = counter.mark
         with_torch(counter.attach)
     shared: Steps = vars(sys)["autotune_step"].__self__

@@ -3,6 +3,7 @@
 import itertools
 import os
 import runpy
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -15,8 +16,10 @@ from hypothesis import given
 from support.preset_values import AWKWARD, COMMON, carried, export, texts
 
 from autotune.errors import InputError
+from autotune.options import OPTIONS
 from autotune.presets.exports.formats import FORMATS, export_preset
 from autotune.presets.exports.recipes import RecipeArgs, sort_args
+from autotune.presets.exports.saving import save_export
 from autotune.presets.reading import load_preset
 from autotune.records.config import Settings
 from autotune.records.preset import Evidence, Preset
@@ -207,7 +210,9 @@ def test_the_command_prints_or_writes_and_warns(cli, tmp_path):
     printed = cli("export", ".", "--format", "docker")
     assert "NCCL_MIN_CTAS=16\n" in printed.stdout
     assert all(words in printed.stderr for words in ("proxy", "unconfirmed", "python.gc_interval=100"))
-    assert cli("export", "preset.yaml", "--format", "docker", "-o", "out.env").stdout == ""
+    (tmp_path / "out.env").write_text("MINE=1\n")
+    written = cli("export", "preset.yaml", "--format", "docker", "-o", "out.env")
+    assert written.stdout == "" and "out.env.bak" in written.stderr and "autotune patch" in written.stderr
     assert (tmp_path / "out.env").read_text() == printed.stdout
 
 
@@ -222,3 +227,81 @@ def test_help_and_docs_name_every_format(cli):
     shown = "".join(cli("export", "--help").stdout.split())
     docs = (Path(__file__).parents[2] / "docs/presets.md").read_text()
     assert all(name in shown and f"| `{name}` |" in docs for name in FORMATS)
+
+
+EDITS = {"remove_args": ("--re-do", "--level full"), "files": {"ds.json": {"zero.bucket": 5, "+new": "010"}}}
+
+
+@pytest.mark.parametrize("target", FORMATS)
+def test_keys_and_removals_are_carried_or_named(target, tmp_path):
+    text, warnings = export(target, **EDITS)
+    if target in ("yaml", "json"):
+        (tmp_path / f"p.{target}").write_text(text)
+        assert load_preset(tmp_path / f"p.{target}").settings == Settings(**EDITS)
+        assert yaml.safe_load(text)["format"] == 2 and not warnings
+    else:
+        assert "Not in this export: zero.bucket=5, new=010." in warnings[0]
+        assert "autotune_without()" in text or any("removal of --re-do" in warning for warning in warnings)
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_shell_export_takes_switches_out_of_the_launch(shell):
+    launch = (
+        "autotune_without printf %s, --re_do 'a b' '' --re-do-x --level full --level 2 --re-do True --re-do"
+    )
+    printed = subprocess.check_output([shell, "-euc", export("sh", **EDITS)[0] + launch], text=True)
+    assert printed == "a b,,--re-do-x,--level,2,"
+
+
+def test_an_export_fits_one_screen():
+    python = {"gc_interval": 100, "gc_threshold": 50000, "gc_freeze": True}
+    env = {"NCCL_MIN_CTAS": "16", "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    assert len(export("sbatch", env, python=python)[0].splitlines()) <= 60
+    megatron = Preset(
+        Settings(env, python={"gc_interval": 100}), workload={"facts": {"framework": "megatron"}}
+    )
+    text = export_preset(megatron, "sbatch")[0]
+    assert "--manual-gc-interval 100" in text and len(text.splitlines()) <= 20
+
+
+@pytest.mark.slow
+def test_the_short_start_up_file_counts_steps_as_the_hook_does(tmp_path):
+    job = """
+import gc, sys, torch
+
+weights = [torch.ones(1, requires_grad=True) for _ in range(3)]
+whole, sharded, full = torch.optim.SGD(weights[:1]), torch.optim.SGD(weights[1:2]), []
+gc.callbacks.append(lambda phase, info: phase == "start" and info["generation"] == 2 and full.append(step))
+for step in range(1, 13):
+    sum(weights).sum().backward()
+    whole.step()
+    for shard in weights[1:]:  # as ZeRO does
+        sharded.param_groups[0]["params"] = [shard]
+        sharded.step()
+    if step == 9:
+        from autotune.hook import runtime  # as autotune.apply does; it takes the counting over
+
+        runtime.steps()
+print(sorted(set(full) - {1}), gc.isenabled())
+"""
+    script = export("sh", python={"gc_interval": 4})[0] + 'exec "$@"'
+    printed = subprocess.check_output(["sh", "-euc", script, "sh", sys.executable, "-c", job], text=True)
+    assert printed == "[4, 8, 12] False\n"
+
+
+@pytest.mark.parametrize("target", sorted(set(FORMATS) - {"deepspeed"}))
+def test_only_a_file_that_is_not_our_own_export_is_kept(tmp_path, target):
+    path = tmp_path / "train.sbatch"
+    first, second = (export(target, {"NCCL_A": value})[0] for value in "12")
+    path.write_text("srun python train.py\n")
+    assert save_export(path, first).read_text() == "srun python train.py\n"
+    assert save_export(path, second) is None
+    path.write_text(f"{second}# mine\n")
+    assert save_export(path, first).name == "train.sbatch.bak.1"
+    assert path.read_text() == first
+
+
+def test_the_docs_name_every_option_of_tune():
+    docs = (Path(__file__).parents[2] / "docs/presets.md").read_text()
+    table = docs.partition("| Options of `tune` |")[2].partition("\n\n")[0]
+    assert set(re.findall(r"`(\w+)`(?!.*\|.*\|)", table)) == set(OPTIONS)

@@ -1,9 +1,11 @@
 """An export while it is being written, with what its reader must be told."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from autotune.config_files.values import as_text
 from autotune.errors import InputError
 from autotune.presets.comments import about, comment, heading
 from autotune.records.preset import Preset
@@ -35,6 +37,19 @@ class Draft:
             "Start the job with `autotune run`, or call `autotune.apply` in it.",
         )
 
+    def leave_out_files(self) -> None:
+        for file, keys in self.preset.settings.files.items():
+            self.leave_out(
+                (f"{key.lstrip('+')}={as_text(value)}" for key, value in keys.items()),
+                f"Put it into {file} with `autotune patch PRESET {shlex.quote(file)} --write`.",
+            )
+
+    def leave_out_removals(self) -> None:
+        self.leave_out(
+            (f"the removal of {switch}" for switch in self.preset.settings.remove_args),
+            "Take it out of the job's command.",
+        )
+
     def only_variables(self) -> None:
         """For a target that can set variables and do nothing else."""
         settings = self.preset.settings
@@ -42,6 +57,7 @@ class Draft:
             (f"unset {name}" for name in settings.unset), "Remove the line that sets it, wherever that is."
         )
         self.leave_out([" ".join(settings.args)] if settings.args else [], "Add it to the job's command.")
+        self.leave_out_removals()
         self.leave_out_python(settings.python)
 
     def variables(

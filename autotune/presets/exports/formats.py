@@ -9,9 +9,11 @@ from autotune.flags.narrowing import broken_constraints
 from autotune.presets.comments import doubts
 from autotune.presets.exports import env_files, recipes, scripts
 from autotune.presets.exports.draft import Draft
+from autotune.presets.exports.saving import signed
 from autotune.presets.writing import preset_json, preset_yaml
 from autotune.records.preset import Preset
 from autotune.records.stack import Stack
+from autotune.shell.placeholders import without_args
 
 FORMATS: dict[str, Callable[[Draft], str]] = {
     "yaml": lambda draft: preset_yaml(draft.preset),
@@ -28,6 +30,7 @@ FORMATS: dict[str, Callable[[Draft], str]] = {
     "deepspeed": env_files.deepspeed,
     "nccl-conf": env_files.nccl_conf,
 }
+_WHOLE = ("yaml", "json")
 _MEGATRON_CORE = {"megatron": "megatron", "megatron-bridge": "megatron-bridge", "nemo-run": "nemo"}
 """The formats whose target is built on Megatron Core, each with its `framework` fact."""
 
@@ -41,7 +44,10 @@ def export_preset(preset: Preset, target: str) -> tuple[str, list[str]]:
         _check_megatron_core(draft, _MEGATRON_CORE[target])
     else:
         draft.warnings += broken_constraints(preset.settings, _stack(preset))
-    return FORMATS[target](draft), draft.warnings
+    if target not in _WHOLE:
+        draft.leave_out_files()
+    text = FORMATS[target](draft)
+    return text if target in (*_WHOLE, "deepspeed") else signed(text), draft.warnings
 
 
 def _described(preset: Preset) -> Preset:
@@ -55,7 +61,8 @@ def _described(preset: Preset) -> Preset:
 def _check_megatron_core(draft: Draft, framework: str) -> None:
     preset = draft.preset
     # The job's own arguments count too: they may name the attention backend that a variable needs.
-    settings = replace(preset.settings, args=(*preset.workload.get("command", ()), *preset.settings.args))
+    command = without_args(preset.workload.get("command", ()), preset.settings.remove_args)
+    settings = replace(preset.settings, args=(*command, *preset.settings.args))
     stack = _stack(preset)
     facts = stack.facts | {"framework": framework, "uses_te": "true"}
     assumed = {"fsdp": "false"} if preset.workload else {}  # a measured job's FSDP would have been seen

@@ -104,6 +104,7 @@ def _recipe(draft: Draft, template: str, usage: str) -> str:
     preset, settings = draft.preset, draft.preset.settings
     args = sort_args(settings.args)
     draft.leave_out([" ".join(args.rest)] if args.rest else [], "Set the matching field of the recipe.")
+    draft.leave_out_removals()
     draft.leave_out_python(name for name in settings.python if name != "gc_interval")
     indent = "    "
     constants = [

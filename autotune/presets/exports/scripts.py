@@ -1,13 +1,17 @@
 """Targets whose idiom is a block of shell. All of it is POSIX, and safe under `set -eu`."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from autotune.presets.comments import about, about_args, comment
 from autotune.presets.exports.draft import Draft
 from autotune.presets.exports.recipes import render
 from autotune.presets.launching import cache_name
 from autotune.probe.staging import standalone_sitecustomize
+from autotune.records.formats import FIRST_PYTHON
+from autotune.records.preset import Preset
 from autotune.shell.assignments import ARGS_VARIABLE
 
 _SOURCE_IT = "Source this file after your own exports, just before the launch."
@@ -19,27 +23,27 @@ _TORCHTITAN_OVERWRITES = {
 
 
 def sh(draft: Draft) -> str:
-    settings = draft.preset.settings
-    return draft.text(_SOURCE_IT, [*_variables(draft), *_args(draft), *_gc(draft, settings.python)])
+    draft.preset = with_frameworks_gc(draft.preset)
+    body = [*_variables(draft), *_args(draft), *_in_process(draft, draft.preset.settings.python)]
+    return draft.text(_SOURCE_IT, body)
 
 
 def sbatch(draft: Draft) -> str:
     """Return `export` lines for a batch script, since `--export` cuts a value at its first comma."""
+    draft.preset = with_frameworks_gc(draft.preset)
     settings = draft.preset.settings
     body = [
         *_variables(draft),
         "",
-        *comment(["Otherwise `sbatch --export=NONE`, or a list of names, would keep these from the tasks."]),
-        "export SLURM_EXPORT_ENV=ALL",
+        "export SLURM_EXPORT_ENV=ALL  # or `sbatch --export=NONE` would keep the variables from the tasks",
     ]
     if settings.env:
         names = ",".join(settings.env)
         pyxis = (
-            "With pyxis, the image's own values win unless they are named. If your pyxis does not read this "
-            f"variable, or you give srun the option already, add --container-env={names}"
+            f"To beat an image's values. With an old pyxis or your own option, add --container-env={names}"
         )
         earlier = '"${PYXIS_CONTAINER_ENV:+,$PYXIS_CONTAINER_ENV}"'
-        body += ["", *comment([pyxis]), f"export PYXIS_CONTAINER_ENV={names}{earlier}"]
+        body += [*comment([pyxis]), f"export PYXIS_CONTAINER_ENV={names}{earlier}"]
     if settings.unset:
         draft.warnings.append(
             "If a container image sets what this preset unsets, start the command with "
@@ -47,20 +51,17 @@ def sbatch(draft: Draft) -> str:
         )
     if settings.python:
         draft.warnings.append(
-            "In a container, the gc settings need the folder $AUTOTUNE_GC in --container-mounts, "
-            "and first on the PYTHONPATH inside."
+            "A container needs $AUTOTUNE_GC in --container-mounts, and first on the PYTHONPATH inside."
         )
-    body += [*_args(draft), *_gc(draft, settings.python)]
+    body += [*_args(draft), *_in_process(draft, settings.python)]
     return draft.text(
         "Source or paste this in the batch script, after your own exports and before srun.", body
     )
 
 
 def megatron(draft: Draft) -> str:
-    python = dict(draft.preset.settings.python)
-    interval = python.pop("gc_interval", None)
-    gc_args = ["--manual-gc", "--manual-gc-interval", str(interval)] if interval else []
-    return draft.text(_SOURCE_IT, [*_variables(draft), *_args(draft, gc_args), *_gc(draft, python)])
+    draft.preset = with_frameworks_gc(draft.preset, "megatron")
+    return sh(draft)
 
 
 def torchtitan(draft: Draft) -> str:
@@ -87,7 +88,34 @@ def torchtitan(draft: Draft) -> str:
             "",
             *_module("AUTOTUNE_RECIPE", "autotune_preset.py", render("torchtitan", interval=interval)),
         ]
-    return draft.text(_SOURCE_IT, [*body, *_gc(draft, python)])
+    return draft.text(_SOURCE_IT, [*body, *_in_process(draft, python)])
+
+
+def with_frameworks_gc(preset: Preset, framework: str | None = None) -> Preset:
+    """Return the preset with Megatron's own options for `gc_interval`, if that is what the job runs."""
+    python = dict(preset.settings.python)
+    if (framework or _facts(preset).get("framework")) != "megatron" or "gc_interval" not in python:
+        return preset
+    args = (*preset.settings.args, "--manual-gc", "--manual-gc-interval", str(python.pop("gc_interval")))
+    return replace(preset, settings=replace(preset.settings, args=args, python=python))
+
+
+def in_process_lines(preset: Preset, python: Mapping[str, int]) -> list[str]:
+    """Return shell lines that give these in-process settings to each Python that starts after them."""
+    sentences = [
+        " ".join([f"{name} = {value}.", *about(preset, f"python.{name}")]) for name, value in python.items()
+    ]
+    sentences.append("This writes a start-up file for Python. If $HOME is not shared, run it on each node.")
+    # The short file sees steps in optimizer calls alone, and a CUDA graph's replay makes none.
+    if python.keys() <= {*FIRST_PYTHON} and _facts(preset).get("cuda_graphs") != "true":
+        source = render("gc", **{name.removeprefix("gc_"): python.get(name) for name in FIRST_PYTHON})
+    else:
+        source = standalone_sitecustomize(python)
+    return [*comment(sentences), *_module("AUTOTUNE_GC", "sitecustomize.py", source)]
+
+
+def _facts(preset: Preset) -> dict[str, str]:
+    return {**preset.workload.get("facts", {}), **preset.stack.get("facts", {})}
 
 
 def _variables(draft: Draft) -> list[str]:
@@ -101,26 +129,42 @@ def _args(draft: Draft, gc_args: Sequence[str] = ()) -> list[str]:
     """Return the export of the arguments, even of none, so that a launch script suits any preset."""
     words = [*draft.preset.settings.args, *gc_args]
     joined = shlex.join(words)
-    use = f"COMMAND ${ARGS_VARIABLE}" if joined == " ".join(words) else f'eval "COMMAND ${ARGS_VARIABLE}"'
-    if words:
-        draft.warnings.append(f"The job needs arguments too. Launch it as: {use}")
+    removed = draft.preset.settings.remove_args
+    use = f"{'autotune_without ' if removed else ''}COMMAND ${ARGS_VARIABLE}"
+    if words or removed:
+        needs = f"must run without {', '.join(removed)}" if removed else "needs arguments too"
+        use = use if joined == " ".join(words) else f'eval "{use}"'
+        draft.warnings.append(f"The job {needs}. Launch it as: {use}")
     sentences = about_args(draft.preset) + (about(draft.preset, "python.gc_interval") if gc_args else [])
-    return ["", *comment(sentences), f"export {ARGS_VARIABLE}={shlex.quote(joined)}"]
+    return ["", *comment(sentences), f"export {ARGS_VARIABLE}={shlex.quote(joined)}", *_without(removed)]
 
 
-def _gc(draft: Draft, python: Mapping[str, int]) -> list[str]:
-    if not python:
-        return []
-    sentences = [
-        " ".join([f"{name} = {value}.", *about(draft.preset, f"python.{name}")])
-        for name, value in python.items()
+def _without(switches: Sequence[str]) -> list[str]:
+    """Return a function that runs its words as a command, less the switches."""
+    cases = []
+    for words in map(shlex.split, switches):
+        spellings = (
+            [re.sub(r"(?<=\w)[-_]", mark, word) if word.startswith("--") else word for word in words]
+            for mark in (r"\g<0>", "-", "_")
+        )
+        starts = dict.fromkeys(shlex.quote(" ".join(spelt) + " ") for spelt in spellings)
+        if len(words) == 1:
+            cases.append(f"{'|'.join(f'{start}[Tt]rue[[:blank:]]*' for start in starts)}) shift 2 ;;")
+        cases.append(f"{'|'.join(f'{start}*' for start in starts)}) shift {len(words)} ;;")
+    lines = [
+        "autotune_without() {  # moves each word that stays behind the marker",
+        '    set -- "$@" AUTOTUNE_END',
+        '    while [ "$1" != AUTOTUNE_END ]; do case "$*" in',
+        *(f"        {case}" for case in (*cases, '*) set -- "$@" "$1"; shift ;;')),
+        "    esac; done",
+        '    shift; "$@"',
+        "}",
     ]
-    sentences.append(
-        "Python has no variable for gc, so the rest writes a start-up file. Every node must see its folder: "
-        "if $HOME is not shared, source this on each node."
-    )
-    source = standalone_sitecustomize(python)
-    return ["", *comment(sentences), *_module("AUTOTUNE_GC", "sitecustomize.py", source)]
+    return lines if switches else []
+
+
+def _in_process(draft: Draft, python: Mapping[str, int]) -> list[str]:
+    return ["", *in_process_lines(draft.preset, python)] if python else []
 
 
 def _module(variable: str, file_name: str, source: str) -> list[str]:
