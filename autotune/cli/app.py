@@ -17,6 +17,7 @@ _COMMANDS = (
     "status",
     "report",
     "export",
+    "patch",
     "run",
     "verify",
     "lint",

@@ -48,10 +48,10 @@ class Assignment:
 
 def read_assignments(text: str, file_name: str = "") -> list[Assignment]:
     """Return a file's assignments in order. Its name helps to tell a script from an env file."""
-    if f"\n# {VERBATIM}" in f"\n{text}" or file_name.endswith("nccl.conf"):
+    if is_verbatim(text, file_name):
         lines = (_ENV_LINE.fullmatch(line) for line in text.split("\n"))
         return [Assignment(line[1], line[2], number) for number, line in enumerate(lines, 1) if line]
-    if _is_env_file(text, file_name):
+    if is_env_file(text, file_name):
         return list(_env_file(text))
     scanner = Scanner(text)
     assignments = list(_script(scanner))
@@ -71,7 +71,11 @@ def refuse_stray_bytes(assignments: list[Assignment], source: object) -> None:
             raise InputError(f"{source}, line {found.line}: {found.name} {STRAY_BYTE_ADVICE}")
 
 
-def _is_env_file(text: str, file_name: str) -> bool:
+def is_verbatim(text: str, file_name: str) -> bool:
+    return f"\n# {VERBATIM}" in f"\n{text}" or file_name.endswith("nccl.conf")
+
+
+def is_env_file(text: str, file_name: str) -> bool:
     lines = [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("#")]
     if (
         file_name.endswith(SCRIPT_SUFFIXES)

@@ -34,7 +34,7 @@ class User:
     def __init__(self, folder, paths):
         self.folder = folder
         homes = {"HF_HOME": str(folder / ".cache/hf"), "XDG_CACHE_HOME": str(folder / ".cache")}
-        self.env = os.environ | _ENV | _ALONE | homes | {"PYTHONPATH": ":".join(map(str, paths))}
+        self.env = os.environ | _ENV | _ALONE | homes | {"PYTHONPATH": ":".join(map(str, [*paths, ROOT]))}
 
     def run(self, line):
         """Returns the output of a command line that must succeed."""

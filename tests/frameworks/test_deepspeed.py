@@ -34,7 +34,11 @@ def test_a_zero_job_that_saves_by_itself(deepspeed_user):
     before = user.contents("saved")
 
     assert "sees 1 rank" in user.check(f"$PYTHON {JOB}")
-    study = user.search("{MALLOC_ARENA_MAX: [2]}", f"$PYTHON {JOB}")
+    bucket = "bucket: {file: ds.json, key: zero_optimization.reduce_bucket_size, values: [2000]}"
+    both = "priors: [{name: both, set: {MALLOC_ARENA_MAX: 2, bucket: 2000}}]"
+    study = user.search(f"{{MALLOC_ARENA_MAX: [2], {bucket}}}\n{both}", f"$PYTHON {JOB}")
+    assert [re.search(r"bucket of (\d+)", user.log(probe))[1] for probe in study.probes] == ["1000", "2000"]
+    assert json.loads((user.folder / "ds.json").read_text()) == config | as_hinted
     starts = {re.search("from step .*", user.log(probe))[0] for probe in study.probes}
     assert starts == {f"from step 3 with MALLOC_ARENA_MAX={value}" for value in (None, 2)}
     assert "Saving model checkpoint: saved/last" in user.log(study.probes[0])

@@ -19,6 +19,7 @@ engine, *_ = deepspeed.initialize(args, model, torch.optim.Adam(model.parameters
 if os.path.isdir("saved"):
     engine.load_checkpoint("saved")
 print(f"from step {engine.global_steps} with MALLOC_ARENA_MAX={os.environ.get('MALLOC_ARENA_MAX')}")
+print(f"bucket of {engine.zero_reduce_bucket_size()!r}")
 while engine.global_steps < args.steps:
     engine.backward(engine(torch.ones(2, 16)).square().mean())
     engine.step()

@@ -1,0 +1,1 @@
+"""Putting a preset into a user's own scripts and config files."""

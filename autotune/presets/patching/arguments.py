@@ -1,0 +1,50 @@
+"""A preset's arguments, one setting at a time."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from autotune.shell.switches import OVERRIDE
+
+_OPTION = re.compile(r"--?[A-Za-z]")
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An option with its values, a switch, or one of Hydra's overrides."""
+
+    words: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.words[0].partition("=")[0]
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        _, equals, value = self.words[0].partition("=")
+        return (value,) if equals else self.words[1:]
+
+    @property
+    def pattern(self) -> str:
+        """A regular expression for each spelling of its name."""
+        if not self.name.startswith("-"):
+            return r"\+{0,2}" + re.escape(self.name.lstrip("+"))
+        dashes, name = self.name[:2], self.name[2:]
+        return re.escape(dashes) + "[-_]".join(map(re.escape, re.split("[-_]", name)))
+
+    def __str__(self) -> str:
+        return " ".join(self.words)
+
+
+def split_arguments(args: Sequence[str]) -> list[Argument]:
+    groups: list[list[str]] = []
+    for word in args:
+        is_open = groups and _OPTION.match(groups[-1][0]) and "=" not in groups[-1][0]
+        is_override = (
+            OVERRIDE.fullmatch(word) and (word.startswith("+") or len(groups[-1]) > 1) if is_open else 0
+        )
+        if is_open and not _OPTION.match(word) and not is_override:
+            groups[-1].append(word)
+        else:
+            groups.append([word])
+    return [Argument(tuple(group)) for group in groups]
