@@ -2,8 +2,8 @@
 
 import itertools
 import os
-import runpy
 import re
+import runpy
 import subprocess
 import sys
 from dataclasses import replace
