@@ -33,6 +33,7 @@ gains = ["FLAG_MODE" in os.environ, "FLAG_OLD" not in os.environ, sys.argv[1:]]
 gains += [not gc.isenabled(), gc.get_freeze_count()]
 luck = random.Random(number)
 for _ in range(30):
+    getattr(sys, "autotune_step", lambda: None)()
     print(f"took {10 * 0.9 ** sum(map(bool, gains)) * luck.gauss(1, 0.001):.6f}")
 """
 
