@@ -131,6 +131,8 @@ OPTIONS = {
     "memory_margin": Option("3%", "The GPU memory that a preset must leave free.", str, share),
     "allow_precision": Option("", "Also search flags that change precision.", bool, measures=True),
     "warm_start": Option("STUDY|PRESET", "Try an earlier answer first.", list[str], _texts, "warm_starts"),
+    "profile": Option("TRACE", "The job's torch.profiler trace, for --dry-run or a job without the hook.",
+                      list[str], _absolute_paths, commands="search check"),
     "sampler": Option("NAME", "Explore with one of Optuna's samplers, such as tpe, gp or random."),
     "steps": Option("N", "Steps a probe. Default: chosen from the baseline.", int, least=3,
                     commands=_JOB, measures=True),

@@ -29,7 +29,7 @@ def reference_page() -> str:
     ]
     for part in PARTS:
         lines += [f"## {title_of(part)}", "", f"`--space {part}`", ""]
-        heads = ("Flag", "What it does", "Values", "Default", "Needs", "Numerics")
+        heads = ("Flag", "What it does", "Values", "Default", "Needs", "Acts on", "Numerics")
         lines += _table(heads, [_row(flag) for flag in look_up(part)])
     lines += [
         "## Constraints",
@@ -59,6 +59,7 @@ def _row(flag: Flag) -> tuple[str, ...]:
         values if flag.status == "searched" else f"*{flag.status}* {values}".strip(),
         f"`{flag.default}`" if flag.default else "",
         "; ".join(filter(None, (flag.version_text(), *needs_of(flag)))),
+        ", ".join(flag.acts_on) if flag.status in ("searched", "debug") else "",
         flag.numerics,
     )
 

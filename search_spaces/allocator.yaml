@@ -1,5 +1,6 @@
 title: The CUDA allocator
 shared:
+  acts_on: [allocator]
   needs: [gpu, torch]
   numerics: none
   affects: [step-time, memory]
@@ -19,6 +20,7 @@ flags:
     legal: ["True", "False"]
     promise: 3
   PYTORCH_CUDA_ALLOC_CONF.backend:
+    acts_on: [allocator, host]
     description: Swaps torch's caching allocator for CUDA's own pool. Some memory statistics then lose their meaning.
     values: [cudaMallocAsync]
     default: native
@@ -69,6 +71,7 @@ flags:
     versions: {torch: ">=2.9"}
     needs: [cuda-graphs]
   PYTORCH_CUDA_ALLOC_CONF.pinned_use_cuda_host_register:
+    acts_on: [copies, data, allocator]
     description: Pins host memory by registering ordinary pages, which holds CUDA's lock for less time.
     values: ["True"]
     default: "False"
@@ -77,6 +80,7 @@ flags:
     affects: [step-time, startup]
     promise: 0.4
   PYTORCH_CUDA_ALLOC_CONF.pinned_num_register_threads:
+    acts_on: [copies, data, allocator]
     description: Threads that touch those pages before they are registered.
     values: [8]
     default: 1
@@ -88,6 +92,7 @@ flags:
     affects: [step-time, startup]
     promise: 0.3
   PYTORCH_CUDA_ALLOC_CONF.pinned_use_background_threads:
+    acts_on: [copies, data, allocator]
     description: Moves the pinned allocator's polling of CUDA events to a thread of its own.
     values: ["True"]
     default: "False"
@@ -110,21 +115,25 @@ flags:
     default: "False"
     legal: ["True", "False"]
   PYTORCH_CUDA_ALLOC_CONF.pinned_reserve_segment_size_mb:
+    acts_on: [copies, data, allocator]
     description: Pins one segment in advance and serves small pinned requests from it.
     status: fixed
     type: integer
     versions: {torch: ">=2.10"}
   PYTORCH_CUDA_ALLOC_CONF.pinned_max_round_threshold_mb:
+    acts_on: [copies, data, allocator]
     description: Pinned requests above this size are not rounded up to a power of 2.
     status: fixed
     type: integer
     versions: {torch: ">=2.13"}
   PYTORCH_CUDA_ALLOC_CONF.pinned_max_cached_size_mb:
+    acts_on: [copies, data, allocator]
     description: Pinned blocks above this size are freed rather than cached.
     status: fixed
     type: integer
     versions: {torch: ">=2.13"}
   PYTORCH_CUDA_ALLOC_CONF.pinned_free_catch_all:
+    acts_on: [copies, data, allocator]
     description: Turns an error while freeing pinned memory into a warning.
     status: fixed
     legal: ["True", "False"]

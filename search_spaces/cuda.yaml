@@ -1,7 +1,8 @@
 title: CUDA, cuBLAS and cuDNN
-shared: {needs: [gpu], numerics: none, affects: [step-time], source: CUDA Programming Guide}
+shared: {acts_on: [gemm], needs: [gpu], numerics: none, affects: [step-time], source: CUDA Programming Guide}
 flags:
   CUDA_DEVICE_MAX_CONNECTIONS:
+    acts_on: [communication, copies, host]
     description: >-
       Work queues from the host to the GPU. With 1, kernels start in the order issued, which tensor-parallel
       overlap relies on before Blackwell; with more, streams do not wait for each other.
@@ -12,17 +13,20 @@ flags:
     max: 32
     promise: 1.5
   CUDA_SCALE_LAUNCH_QUEUES:
+    acts_on: [host]
     description: Scales the queue of pending launches, so that the host can run further ahead of the GPU.
     values: [4x]
     default: 1x
     legal: [0.25x, 0.5x, 1x, 2x, 4x]
     promise: 0.4
   CUDA_MODULE_LOADING:
+    acts_on: [host]
     description: Whether kernels are loaded at first use (LAZY, the default from CUDA 12.2) or at start-up (EAGER).
     status: fixed
     values: [LAZY, EAGER]
     affects: [startup, memory]
   CUDA_LAUNCH_BLOCKING:
+    acts_on: [host]
     description: Makes the host wait for every kernel, which ends all overlap.
     status: debug
     default: 0
@@ -59,6 +63,7 @@ flags:
     promise: 0.4
     source: NeMo scripts/performance/llm/mlperf_lora_llama2_70b.py
   CUDNN_FRONTEND_ATTN_DP_WORKSPACE_LIMIT:
+    acts_on: [attention]
     description: >-
       Capped the workspace of attention's backward pass before cuDNN 9. Its one later use is to make deterministic
       attention on Hopper leaner and slower, from cuDNN 9.25.

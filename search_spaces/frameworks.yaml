@@ -1,7 +1,8 @@
 title: Arguments of Megatron-LM and Megatron-Bridge
-shared: {needs: [gpu, script-args], numerics: none, affects: [step-time], source: Megatron-LM megatron/training/arguments.py}
+shared: {acts_on: [communication], needs: [gpu, script-args], numerics: none, affects: [step-time], source: Megatron-LM megatron/training/arguments.py}
 flags:
   megatron.attention_backend:
+    acts_on: [attention]
     description: Which attention kernels Transformer Engine may use. Megatron sets the NVTE variables from it.
     arg: --attention-backend {value}
     values: [flash, fused]
@@ -28,6 +29,7 @@ flags:
     status: fixed
     needs: [megatron]
   megatron.tp_comm_overlap:
+    acts_on: [communication, copies]
     description: Overlaps tensor-parallel collectives with the GEMMs beside them.
     arg: --tp-comm-overlap
     needs: [megatron, te, tensor-parallel]
@@ -50,12 +52,14 @@ flags:
     numerics: rounding
     promise: 0.7
   megatron.fp8_param_gather:
+    acts_on: [communication, other_compute]
     description: Keeps and gathers parameters in FP8, which halves that traffic.
     arg: --fp8-param-gather
     needs: [megatron, fp8, distributed-optimizer]
     numerics: precision
     affects: [step-time, memory]
   megatron.reuse_grad_buf_for_mxfp8_param_ag:
+    acts_on: [communication, other_compute]
     description: >-
       Gathers MXFP8 parameters through the gradient buffer, which saves a buffer of its own. Megatron Core 0.21
       ignores it, and does so whenever parameters are gathered in MXFP8.
@@ -63,6 +67,7 @@ flags:
     needs: [megatron, mxfp8]
     affects: [step-time, memory]
   megatron.grad_reduce_in_bf16:
+    acts_on: [communication, other_compute]
     description: Reduces gradients in bf16 rather than FP32, which halves that traffic.
     arg: --grad-reduce-in-bf16
     needs: [megatron, several-ranks]
@@ -71,6 +76,7 @@ flags:
     promise: 2
 
   bridge.attention_backend:
+    acts_on: [attention]
     description: Which attention kernels Transformer Engine may use. Megatron Core sets the NVTE variables from it.
     arg: model.attention_backend={value}
     values: [flash, fused]
@@ -95,6 +101,7 @@ flags:
     needs: [bridge, comm-overlap, several-ranks, distributed-optimizer]
     numerics: none
   bridge.tp_comm_overlap:
+    acts_on: [communication, copies]
     <<: *overlap
     description: Overlaps tensor-parallel collectives with the GEMMs beside them.
     arg: comm_overlap.tp_comm_overlap={value}
@@ -129,6 +136,7 @@ flags:
     when: {bridge.ddp.overlap_grad_reduce: {not: "false"}}
     source: Megatron-Bridge training/config.py
   bridge.grad_reduce_in_fp32:
+    acts_on: [communication, other_compute]
     <<: *overlap
     description: Reduces gradients in FP32. Without it they travel at half the size.
     arg: mixed_precision.grad_reduce_in_fp32={value}

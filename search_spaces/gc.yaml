@@ -1,5 +1,5 @@
 title: Python's garbage collector
-shared: {numerics: none, type: integer, affects: [step-time], source: CPython's gc module}
+shared: {acts_on: [gc], numerics: none, type: integer, affects: [step-time], source: CPython's gc module}
 flags:
   python.gc_interval:
     description: Turns automatic collection off and collects every so many steps, so that all ranks pause together.

@@ -1,7 +1,8 @@
 title: Host memory and threads
-shared: {numerics: none, affects: [step-time, startup, memory], source: mallopt(3)}
+shared: {acts_on: [allocator, host], numerics: none, affects: [step-time, startup, memory], source: mallopt(3)}
 flags:
   OMP_NUM_THREADS:
+    acts_on: [gemm, attention, norm, other_compute, data, host]
     description: >-
       Threads for each rank's CPU operations; torchrun sets 1 if there are several ranks. A search adds each
       rank's share of the cores to the values, and tries nothing above it.
@@ -14,6 +15,7 @@ flags:
     promising: {device: cpu}
     source: torch/distributed/run.py
   MALLOC_ARENA_MAX:
+    acts_on: [allocator, data, host]
     description: Most heaps that glibc keeps for threads. Fewer hold less memory and make threads wait for each other.
     values: [1, 2, 4]
     default: 0
@@ -37,6 +39,7 @@ flags:
     promise: 0.3
     promising: {device: cpu}
   LD_PRELOAD:
+    acts_on: [allocator, data, host]
     description: Replaces glibc's malloc. Its values are the jemalloc and tcmalloc libraries found where the job runs.
     needs: [preloads]
     promise: 0.5
@@ -52,6 +55,7 @@ flags:
     promise: 0.2
     source: CPython's command-line reference
   torchrun.numa_binding:
+    acts_on: [copies, data, host]
     description: Keeps each rank on the CPU cores nearest to its GPU.
     arg: --numa-binding={value}
     launcher: true
@@ -62,18 +66,22 @@ flags:
     affects: [step-time]
     source: torch/numa/binding.py
   MALLOC_PERTURB_:
+    acts_on: [other_compute, host]
     description: Fills all memory as it is allocated and freed.
     status: debug
     default: 0
   PYTHONTRACEMALLOC:
+    acts_on: [host]
     description: Records a traceback for each of Python's allocations.
     status: debug
     source: CPython's command-line reference
   PYTHONDEVMODE:
+    acts_on: [host]
     description: Switches Python's run-time checks on, those on every allocation included.
     status: debug
     source: CPython's command-line reference
   NEMO_LOG_MEMORY_USAGE:
+    acts_on: [host]
     description: Makes NeMo log GPU memory. It changes nothing else.
     status: site
     source: NeMo scripts/performance/executors.py

@@ -1,5 +1,5 @@
 title: NCCL
-shared: {needs: [gpu, nccl], type: nccl-integer, numerics: none, affects: [step-time], source: NCCL user guide}
+shared: {acts_on: [communication], needs: [gpu, nccl], type: nccl-integer, numerics: none, affects: [step-time], source: NCCL user guide}
 flags:
   NCCL_NVLS_ENABLE:
     description: >-
@@ -256,11 +256,13 @@ flags:
   NCCL_P2P_DISABLE: {status: site, description: Turns direct transfers between the GPUs of a node off.}
   NCCL_MNNVL_ENABLE: {status: site, description: Whether NVLink is used between nodes.}
   NCCL_DEBUG:
+    acts_on: [communication, host]
     description: How much NCCL logs. Up to INFO it logs mostly at start-up; TRACE logs every call.
     status: site
     type: text
     harmful: TRACE
   NCCL_CHECK_POINTERS:
+    acts_on: [communication, host]
     description: Checks every pointer of every collective.
     status: debug
     default: 0

@@ -1,5 +1,6 @@
 title: Transformer Engine
 shared:
+  acts_on: [attention]
   needs: [gpu, te]
   type: integer
   numerics: rounding
@@ -77,6 +78,7 @@ flags:
     numerics: precision
     source: Transformer Engine pytorch/attention/dot_product_attention/backends.py
   NVTE_FWD_LAYERNORM_SM_MARGIN: &margin
+    acts_on: [norm, communication]
     description: SMs that forward normalisation kernels leave free for overlapped communication.
     values: [8, 16, 20]
     default: 0
@@ -85,9 +87,11 @@ flags:
     needs: [several-ranks]
     source: Transformer Engine pytorch/module/layernorm_linear.py
   NVTE_BWD_LAYERNORM_SM_MARGIN:
+    acts_on: [norm, communication]
     <<: *margin
     description: SMs that backward normalisation kernels leave free for overlapped communication.
   NVTE_NORM_FWD_USE_CUDNN: &cudnn-norm
+    acts_on: [norm]
     description: Uses cuDNN's kernels for forward normalisation.
     values: [1]
     default: 0
@@ -96,9 +100,11 @@ flags:
     promise: 0.7
     source: Transformer Engine common/normalization/common.cpp
   NVTE_NORM_BWD_USE_CUDNN:
+    acts_on: [norm]
     <<: *cudnn-norm
     description: Uses cuDNN's kernels for backward normalisation.
   NVTE_EXT_MARGIN_SM:
+    acts_on: [gemm, communication]
     description: SMs that GEMMs leave free for overlapped communication.
     values: [4, 8, 16]
     ordered: true
@@ -107,6 +113,7 @@ flags:
     promise: 0.6
     source: Transformer Engine pytorch/csrc/extensions/gemm.cpp
   NVTE_RS_STRIDED_ATOMIC:
+    acts_on: [gemm, communication]
     description: The reduce-scatter kernel that overlaps an atomic GEMM; 0 plain, 1 atomic, 2 one launch for all chunks.
     values: [1, 2]
     default: 0
@@ -114,6 +121,7 @@ flags:
     needs: [atomic-gemm, before-cuda-13]
     source: Transformer Engine common/comm_gemm_overlap/comm_gemm_overlap.cpp
   NVTE_AG_P2P_MULTI_ATOMIC:
+    acts_on: [gemm, communication]
     description: Sends all chunks of the all-gather that overlaps an atomic GEMM from one kernel.
     values: [1]
     default: 0
@@ -122,6 +130,7 @@ flags:
     numerics: none
     source: Transformer Engine common/comm_gemm_overlap/comm_gemm_overlap.cpp
   NVTE_BATCH_MHA_P2P_COMM:
+    acts_on: [communication]
     description: Issues ring attention's sends and receives as one batch. Before Blackwell, two ranks always do.
     values: [1]
     default: 0
@@ -131,6 +140,7 @@ flags:
     numerics: none
     source: Transformer Engine pytorch/attention/dot_product_attention/context_parallel.py
   NVTE_USE_CUTLASS_GROUPED_GEMM:
+    acts_on: [gemm]
     description: Runs the experts' grouped GEMM with CUTLASS instead of cuBLAS.
     values: [1]
     default: 0
@@ -140,6 +150,7 @@ flags:
     promise: 2
     source: Transformer Engine common/gemm/cublaslt_gemm.cu
   NVTE_TORCH_COMPILE:
+    acts_on: [other_compute, host]
     description: Fuses Transformer Engine's small helper functions with torch.compile.
     values: [0]
     default: 1
@@ -148,16 +159,19 @@ flags:
     promise: 0.3
     source: Transformer Engine pytorch/jit.py
   UB_SKIPMC:
+    acts_on: [communication]
     description: Sets tensor-parallel overlap up without CUDA multicast, for machines that lack it.
     status: site
     default: 0
     source: Transformer Engine pytorch/module/base.py
   NVTE_DEBUG:
+    acts_on: [host]
     description: Together with NVTE_DEBUG_LEVEL, logs how the attention backend is chosen.
     status: site
     harmful: 1
     numerics: none
   LORA_A2A: &mlperf-input
+    acts_on: [communication]
     description: >-
       Only MLPerf's own configuration file ever read it. NeMo takes `a2a_experimental=True` on its LoRA instead.
     status: dead
@@ -168,14 +182,18 @@ flags:
     <<: *mlperf-input
     description: An input of MLPerf's own configuration file. Elsewhere, FP8 attention is part of the FP8 recipe.
   TP_COMM_OVERLAP:
+    acts_on: [communication]
     <<: *mlperf-input
     description: An input of MLPerf's own configuration file. Megatron's option is `--tp-comm-overlap`.
   MC_TP_OVERLAP_AG:
+    acts_on: [communication]
     <<: *mlperf-input
     description: An input of MLPerf's own configuration file, for Megatron Core's `tp_comm_overlap_ag`.
   MC_TP_OVERLAP_RS:
+    acts_on: [communication]
     <<: *mlperf-input
     description: An input of MLPerf's own configuration file, for Megatron Core's `tp_comm_overlap_rs`.
   MC_TP_OVERLAP_RS_DGRAD:
+    acts_on: [communication]
     <<: *mlperf-input
     description: An input of MLPerf's own configuration file, for Megatron Core's `tp_comm_overlap_rs_dgrad`.

@@ -13,6 +13,7 @@ _COMMANDS = (
     "doctor",
     "search",
     "check",
+    "profile",
     "resume",
     "status",
     "report",

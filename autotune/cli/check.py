@@ -1,13 +1,22 @@
 """`autotune check`"""
 
-from typing import Any
+import json
+from typing import Annotated, Any
+
+import typer
 
 from autotune.cli.options import Command, with_options
 from autotune.options import request_of
 
 
 @with_options
-def check(command: Command = None, **given: Any) -> None:
+def check(
+    command: Command = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the step time, parts and findings as JSON.")
+    ] = False,
+    **given: Any,
+) -> None:
     """Launch a job once: can it be tuned, at what cost, and where?"""
     from autotune.cli.scratch import scratch_study
     from autotune.cli.screen import Screen
@@ -16,9 +25,14 @@ def check(command: Command = None, **given: Any) -> None:
     request = request_of(command, given)
     with scratch_study("check") as folder, Screen() as screen:
         checkup = run_check(request, folder, screen)
+    if as_json:
+        print(json.dumps(checkup.data, indent=2))
+        return
     print("This job can be tuned.\n")
     for name, text in checkup.facts.items():
         print(f"  {name:<12} {text}")
+    if checkup.parts:
+        print("\nWhere a step goes, and the most that flags could gain there:", *checkup.parts, sep="\n")
     print("\nWorth a look:" if checkup.findings else "\nNothing stood out in this launch.")
     for finding in checkup.findings:
         print(f"  - {finding}")

@@ -13,7 +13,7 @@ from autotune.tuning.verify import DEFAULT_PROBES, Verification
 def closing_lines(result: Result) -> Iterator[str]:
     preset, folder = result.preset, shlex.quote(str(result.folder))
     evidence = preset.evidence or Evidence()
-    yield from ("", evidence.summary, "")
+    yield from ("", evidence.summary, *evidence.why, "")
     yield from _figures(preset, evidence)
     effects = {effect.flag: effect for effect in evidence.effects}
     for position, (name, value) in enumerate(preset.flags.items()):

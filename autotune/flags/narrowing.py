@@ -13,6 +13,7 @@ from autotune.flags.flag import STATUSES, Flag
 from autotune.flags.kinds import KINDS
 from autotune.flags.space import Space
 from autotune.flags.yaml_text import plain
+from autotune.hook.reducer import COMPUTE
 from autotune.records.config import Config, Dimension, Domain, Prior, Settings
 from autotune.records.objective import OBJECTIVES, ObjectiveName
 from autotune.records.stack import Stack
@@ -71,7 +72,8 @@ def narrow(
         else:
             baseline = flag.default if value is None else value
             promise = _promise(flag, value, facts)
-            dimensions[name] = Dimension(name, values, baseline, flag.ordered, promise, flag.acts_on)
+            acts_on = _acts_on(flag, stack, objective)
+            dimensions[name] = Dimension(name, values, baseline, flag.ordered, promise, acts_on)
 
     constraints = space.rules()
     rules = Rules(constraints, space.known, facts, present)
@@ -175,6 +177,14 @@ def _why_out_of_reach(flag: Flag, survey: Calibration | None) -> str | None:
     if flag.key != "gc_threshold" and not survey.hook_steps:
         return "is applied at optimizer steps, and the hook saw none"
     return None
+
+
+def _acts_on(flag: Flag, stack: Stack, objective: ObjectiveName) -> tuple[str, ...]:
+    if "step-time" not in OBJECTIVES[objective].made_of:
+        return ()  # the parts of a step say nothing about memory or start-up
+    if flag.part == "host" and stack.device == "cuda":  # the host's threads do not run a GPU's kernels
+        return tuple(part for part in flag.acts_on if part not in COMPUTE)
+    return flag.acts_on
 
 
 def _promise(flag: Flag, present: str | None, facts: Facts) -> float:

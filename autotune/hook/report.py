@@ -91,7 +91,7 @@ def launcher_rank() -> int:
 def install(options: dict[str, Any]) -> None:
     reporter = Reporter(options["folder"], options["watched"])
     steps = runtime.steps()
-    timer = None
+    timer = profiler = None
     losses = Losses(steps)
     steps.before_backward = losses.keep
 
@@ -102,12 +102,24 @@ def install(options: dict[str, Any]) -> None:
                 from .timing import StepTimer  # most processes of a job never step
 
                 timer = StepTimer(reporter, steps, losses, options)
-            timer.after_step()
+            timer.after_step(profiler)
         except Exception as error:  # the job can still be timed by its log
             print(f"autotune: the hook gave up: {error!r}", file=sys.stderr)
             steps.listeners[steps.listeners.index(after_step)] = lambda: None
             steps.before_backward = lambda loss: None
 
+    def prepare_to_profile(torch: Any) -> None:
+        nonlocal profiler
+        try:
+            from .profiling import Profiler
+
+            profiler = Profiler(reporter, dict(options["profile"], launched_at=options["staged_at"]), torch)
+        except Exception:  # not a torch that can profile, so the job is only timed
+            return
+        reporter.send("will_profile")
+
+    if "profile" in options:
+        runtime.with_torch(prepare_to_profile)
     steps.listeners.append(after_step)  # first, so that a collection falls into the next step
     runtime.apply(options["python"])
     # Makes the losses of an unseeded job comparable. A job that seeds itself does so later, and wins.

@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any
 
 from . import stack
+from .batches import BatchWait
 from .losses import Losses
 from .report import Reporter
 from .runtime import Steps
@@ -38,19 +39,30 @@ class StepTimer:
         self._waiting: deque[tuple[dict[str, Any], Any, Any]] = deque()
         self._previous: Any = None
         self._gc = {"gc_s": 0.0, "freed": 0}
-        self._gc_began = 0.0
+        self._gc_began = self._all_gc_s = 0.0
+        self._batches = None
+        with contextlib.suppress(AttributeError):  # there may be no torch
+            self._batches = BatchWait(torch, lambda: time.perf_counter() - self._all_gc_s)
         self._at = time.time()
         self._pid = os.getpid()
         with self._on_device():
             reporter.send("stack", **stack.describe(self._torch, steps.optimizer))
         gc.callbacks.append(self._on_collection)
-        atexit.register(self._at_exit)
+        atexit.register(self._send_all)
         steps.before_backward = self._before_backward
 
-    def after_step(self) -> None:
+    def after_step(self, profiler: Any = None) -> None:
         with self._on_device():
-            if not self._capturing():
-                self._record()
+            if self._capturing():
+                return
+            if profiler and profiler.has_begun:  # the profiler may slow every later step, so none is timed
+                profiler.after_step()
+                return
+            self._record()
+            if profiler and profiler.is_due(self._steps.count - 1):
+                self._send_all()
+                self._steps.before_backward = lambda loss: None
+                profiler.begin(self._cuda)
 
     def _before_backward(self, loss: Any) -> None:
         self._backward_at = self._backward_at or time.time()
@@ -70,7 +82,8 @@ class StepTimer:
             moment = time.perf_counter()
         lead_s = (self._backward_at or self._at) - self._at
         self._at, self._backward_at = time.time(), None
-        record = dict(self._gc, at=self._at, lead_s=lead_s, **self._memory())
+        data_s = self._batches.take() if self._batches else 0.0
+        record = dict(self._gc, at=self._at, lead_s=lead_s, data_s=data_s, **self._memory())
         self._gc = dict.fromkeys(self._gc, 0)
         self._waiting.append((record, moment, loss))
         if count in (1, 3):  # by the third, the job and our own settings have had their say
@@ -95,10 +108,12 @@ class StepTimer:
             self._previous = moment
             self._reporter.send("step", seconds=seconds, loss=None if loss is None else float(loss), **record)
 
-    def _memory(self) -> dict[str, int]:
+    def _memory(self) -> dict[str, float]:
         with open("/proc/self/statm", "rb") as statm:
             resident = int(statm.read().split()[1]) * resource.getpagesize()
-        memory = {"host": resident, "host_peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        memory = {"host": resident, "host_peak": usage.ru_maxrss * 1024}
+        faults = {"faults": usage.ru_minflt, "system_s": usage.ru_stime}
         if self._cuda:
             stats = self._torch.cuda.memory_stats_as_nested_dict()
             reserved = stats.get("reserved_bytes", {}).get("all", {})
@@ -107,16 +122,19 @@ class StepTimer:
                 self._outside_torch = max(0, total - free - reserved.get("current", 0))
             memory["gpu_peak"] = reserved.get("peak", 0) + self._outside_torch
             memory["retries"] = stats.get("num_alloc_retries", 0)
-        return memory
+            memory["mallocs"] = stats.get("num_device_alloc", 0) + stats.get("num_device_free", 0)
+        return {**memory, **faults}
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
         if phase == "start":
             self._gc_began = time.perf_counter()
         else:
-            self._gc["gc_s"] += time.perf_counter() - self._gc_began
+            seconds = time.perf_counter() - self._gc_began
+            self._all_gc_s += seconds
+            self._gc["gc_s"] += seconds
             self._gc["freed"] += info["collected"]
 
-    def _at_exit(self) -> None:
+    def _send_all(self) -> None:
         if self._waiting and os.getpid() == self._pid:
             self._waiting[-1][1].synchronize()
             self._send_finished()

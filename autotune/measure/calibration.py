@@ -7,6 +7,7 @@ from statistics import median
 from typing import TYPE_CHECKING
 
 from autotune.errors import AutotuneError
+from autotune.hook.profiling import MOST_STEPS, has_calibrated
 from autotune.masking import mask_command
 from autotune.measure import guards
 from autotune.measure.late_steps import fading_from
@@ -14,17 +15,14 @@ from autotune.measure.readings import WHOLE_RUN, Readings, StepTimes
 from autotune.measure.steps import stall_period, steady
 from autotune.probe.frameworks import logging_hint
 from autotune.records.history import baselines
-from autotune.records.probe import Probe
+from autotune.records.parts import is_profiled, shares_of
+from autotune.records.probe import Probe, Role
 from autotune.records.stack import Stack
 from autotune.records.study import Calibration, Request, Setup, TimingPlan
 
 if TYPE_CHECKING:
     from autotune.measure.running import RunningProbe
 
-_MOST_STEPS = 210
-"""Enough to see a pause that comes every hundred steps twice."""
-_LEAST_S = 20.0
-_LEAST_STEPS = 5
 _PRECISION = 0.002
 
 
@@ -34,11 +32,8 @@ def least_steps(source: str) -> int:
 
 
 def has_run_enough(trace: StepTimes, started_at: float, allowed_s: float) -> bool:
-    if len(trace.seconds) < _LEAST_STEPS:
-        return False
-    startup_s = trace.marks[0] - started_at
-    enough_s = min(max(_LEAST_S, startup_s), (allowed_s - startup_s) / 2)
-    return len(trace.seconds) >= _MOST_STEPS or trace.marks[-1] - trace.marks[0] >= enough_s
+    first, last = trace.marks[0], trace.marks[-1]
+    return has_calibrated(len(trace.seconds), first - started_at, last - first, allowed_s)
 
 
 def calibrate(run: "RunningProbe", setup: Setup) -> Calibration:
@@ -54,6 +49,8 @@ def calibrate(run: "RunningProbe", setup: Setup) -> Calibration:
     for name, value in trainer.env.items() if trainer else ():
         if (ours := run.own_env.get(name)) is None or (ours != value and "{probe_dir}" not in ours):
             env.setdefault(name, value)
+    can_profile = plan.source == "hook" and all(rank.will_profile for rank in readings.ranks)
+    ran = readings.count(plan.source) + (1 + run.profiled_steps if readings.profiles else 0)
     return Calibration(
         replace(
             seen, cpus=seen.cpus and (setup.machine.cpus or seen.cpus), facts=setup.machine.facts | facts
@@ -66,6 +63,8 @@ def calibrate(run: "RunningProbe", setup: Setup) -> Calibration:
         first_step=readings.first_step(),
         checkpoint=guards.checkpoint_line(readings),
         ending=readings.ending,
+        can_profile=can_profile,
+        job_steps=ran if can_profile and not any(end.stopped for end in readings.exits) else None,
         overflows=guards.overflows(readings) * all(map(math.isfinite, readings.gradient_norms[-1:])),
     )
 
@@ -89,11 +88,28 @@ def _timing_plan(readings: Readings, request: Request, framework: str | None) ->
     scale = 1.0
     if readings.has_only_rates(source) and trace.pace_s:
         scale = trace.pace_s / median(trace.seconds)
-    seconds = trace.seconds[: request.steps or _MOST_STEPS]
+    seconds = trace.seconds[: request.steps or MOST_STEPS]
     period = stall_period(seconds)
     steps = request.steps or _steps_needed(seconds, period, trace, readings.started_at or 0)
     exits = steps >= count and not any(end.stopped for end in readings.exits)
     return TimingPlan(source, min(steps, count), period, scale, loss_source, len(seconds), exits)
+
+
+def with_parts(calibration: Calibration, run: "RunningProbe", probe: Probe) -> Calibration:
+    """Return the calibration with what a probe has shown of profiling, and of the baseline's parts.
+
+    Those come from the first baseline or, if the job ended before that could be profiled, from the next.
+    """
+    if run.readings.profile_fault:
+        calibration = replace(calibration, can_profile=False)
+    is_fuller = probe.role is Role.CALIBRATION and not calibration.shares
+    is_fuller |= is_profiled(probe.parts) and not is_profiled(calibration.shares)
+    if probe.flags or probe.outcome != "ok" or not is_fuller:
+        return calibration
+    shares = shares_of(probe)
+    if "gc" in shares:  # the first baseline ran longest, and had the best chance to see a full collection
+        shares["gc"] = max(shares["gc"], calibration.shares.get("gc", 0))
+    return replace(calibration, shares=shares, retries=max(calibration.retries, probe.allocator_retries or 0))
 
 
 def after_long_launch(

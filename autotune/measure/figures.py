@@ -8,7 +8,7 @@ from statistics import fmean, median
 
 from autotune.measure.gc_cost import GcSchedule
 from autotune.measure.late_steps import late_steps
-from autotune.measure.parts import printed_parts
+from autotune.measure.parts import parts_of
 from autotune.measure.readings import WHOLE_RUN, StepTimes
 from autotune.measure.running import RunningProbe
 from autotune.measure.steps import steady
@@ -57,14 +57,16 @@ def measure(run: RunningProbe, plan: TimingPlan) -> Probe:
     never_collects = not schedule and any(not process.gc_enabled for process in readings.trainers)
     least = _LEAST_GROWTH_BYTES // (8 if never_collects and not any(gc_s) else 1)
     timed = [n for n in window.steps if not late or n >= plan.late_from]
+    step_s = (fmean(late) if late else window.mean) + charge
+    mean_gc_s = fmean(gc_s) + charge if gc_s else None
     return replace(
         probe,
-        parts=printed_parts(run, plan.source, timed),
-        step_time_s=(fmean(late) if late else window.mean) + charge,
+        parts=parts_of(run, plan.source, timed or window.steps, step_s, mean_gc_s),
+        step_time_s=step_s,
         pace_s=median(gaps) if gaps and plan.source != "hook" else None,
         warmup_steps=window.start,
         startup_s=_startup(trace, window.start, readings.started_at or probe.started_at),
-        gc_s=fmean(gc_s) + charge if gc_s else None,
+        gc_s=mean_gc_s,
         host_growth_bytes=max(
             (_growth(series, first, schedule, least) for series in readings.resident(plan.source)),
             default=None,

@@ -2,14 +2,81 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 
+from autotune.hook.reducer import COMPUTE
+from autotune.measure.readings import HookedProcess
 from autotune.measure.running import RunningProbe
 from autotune.probe.readers.timers import FRAMEWORK_TIMERS
+from autotune.records.parts import HIDDEN_COMMUNICATION
+
+_MOST_FAULT_S = 4e-6
+"""What a page fault may cost, in a virtual machine. System time beyond that was spent on something else."""
 
 
-def printed_parts(run: RunningProbe, source: str, window: Sequence[int]) -> dict[str, float]:
-    """Return the mean of each printed timer over the steps of the window, by part."""
+def parts_of(
+    run: RunningProbe, source: str, window: Sequence[int], step_s: float, gc_s: float | None
+) -> dict[str, float]:
+    """Return the seconds of each part, as a mean over the steps whose indices are in `window`."""
+    printed, ranks = _printed(run, source, window), run.readings.ranks
+    # The times that a job prints may not be comparable with the hook's, and older hooks timed no parts.
+    if source != "hook" or not ranks or any(rank.steps[0].data_s is None for rank in ranks):
+        return printed
+    on_gpu = ranks[0].steps[0].gpu_peak is not None
+    stalls = {
+        "data": max(fmean(rank.steps[n + 1].data_s or 0 for n in window) for rank in ranks),
+        "gc": gc_s or 0.0,
+    }
+    allocating = [(_device_allocations if on_gpu else _page_faults)(rank, window) for rank in ranks]
+    if None not in allocating:
+        stalls["allocator"] = max(seconds or 0 for seconds in allocating)
+    if not (profiles := run.readings.profiles):
+        stalls = _fitted(stalls, step_s)
+        if run.flags.timers:
+            return stalls | printed
+        # A framework's timers cannot be compared with the profiles that the other probes have.
+        return stalls if run.plan and run.profiled_steps else printed | stalls
+
+    # The other ranks wait for the slowest, and their wait shows as communication.
+    profile = min(profiles, key=lambda profile: profile.parts["communication"])
+    compute = {part: profile.parts[part] for part in COMPUTE}
+    moving = {part: profile.parts[part] for part in ("communication", "copies") if part in profile.parts}
+    if on_gpu:  # the profiler does not lengthen a kernel, and queued kernels may hide the host's stalls
+        stalls["allocator"] = max(stalls.get("allocator", 0), profile.parts.get("allocator", 0))
+        parts = _fitted(compute, step_s)
+        parts |= _fitted(moving | stalls, step_s - sum(parts.values()))
+    else:  # it does lengthen an operator, and page faults happen inside the operators
+        parts = _fitted(stalls, step_s)
+        compute = _fitted(compute, sum(compute.values()) - parts["allocator"])
+        parts |= _fitted(compute | moving, step_s - sum(parts.values()))
+    return parts | {"host": max(0.0, step_s - sum(parts.values())), HIDDEN_COMMUNICATION: profile.hidden_s}
+
+
+def _fitted(parts: dict[str, float], room_s: float) -> dict[str, float]:
+    """Return the parts, scaled down together if they take more than there is room for."""
+    total = sum(parts.values())
+    room_s = max(0.0, room_s)
+    return {name: s * room_s / total for name, s in parts.items()} if total > room_s else parts
+
+
+def _page_faults(rank: HookedProcess, window: Sequence[int]) -> float:
+    steps = [(rank.steps[n], rank.steps[n + 1]) for n in window]
+    system_s = fmean(after.system_s - before.system_s for before, after in steps)
+    return min(system_s, _MOST_FAULT_S * fmean(after.faults - before.faults for before, after in steps))
+
+
+def _device_allocations(rank: HookedProcess, window: Sequence[int]) -> float | None:
+    """Return the extra time of the steps that got or released device memory, or None if all of them did."""
+    steps = [
+        (rank.steps[n + 1].seconds or 0, rank.steps[n + 1].mallocs > rank.steps[n].mallocs) for n in window
+    ]
+    if not (quiet := [seconds for seconds, allocated in steps if not allocated]):
+        return None
+    usual_s = median(quiet)
+    return max(0.0, sum(seconds - usual_s for seconds, allocated in steps if allocated)) / len(steps)
+
+
+def _printed(run: RunningProbe, source: str, window: Sequence[int]) -> dict[str, float]:
     untimed = source == "hook"  # the job prints timers for the first step, which the hook cannot time
     count = run.readings.count(source) + untimed
     parts: dict[str, float] = defaultdict(float)

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from autotune.probe.readers.reader import choose_format
-from autotune.records.events import Exit, Failure, FileChanges, Sample, Step, decode
+from autotune.records.events import Exit, Failure, FileChanges, Profile, Sample, Step, decode
 from autotune.records.launch import Event
 from autotune.records.stack import Stack
 from autotune.records.study import Ending
@@ -17,6 +17,7 @@ from autotune.records.study import Ending
 WHOLE_RUN = ("wall", "nccl-tests")
 """Sources that give one figure, when the job ends."""
 _LOG_AHEAD = 5
+_DIED = "it died under torch.profiler"
 
 
 @dataclass
@@ -33,6 +34,10 @@ class HookedProcess:
     gc_threshold: int = 0
     stack: dict[str, Any] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
+    will_profile: bool = False
+    profiled_from: float = math.inf
+    """When its timed steps ended and its profiler started."""
+    profile: Profile | None = None
 
 
 @dataclass(frozen=True)
@@ -74,13 +79,13 @@ class Readings:
             self._report(self._processes[data["process"]], data)
         elif event.kind == "sample":
             self._sample(event.node, decode(Sample, data))
-        elif event.kind == "timers":
+        elif event.kind == "timers" and not self.has_begun_profiling:
             for name, seconds in data.items():
                 self.timers[name][event.node].append(seconds)
         elif event.kind == "memory":
             self._resident[event.node].append((data["at"], data["bytes"]))
         elif event.kind == "exit":
-            self.exits.append(decode(Exit, data))
+            self.exits.append(self._unless_profiler(decode(Exit, data)))
         elif event.kind == "lost":
             self.lost.append(data["reason"])
 
@@ -139,6 +144,29 @@ class Readings:
         return tuple(sorted({rank.stack["node"] for rank in self.ranks}))
 
     @property
+    def has_begun_profiling(self) -> bool:
+        """Whether the timed steps are over on every rank."""
+        return bool(ranks := self.ranks) and all(rank.profiled_from < math.inf for rank in ranks)
+
+    @property
+    def awaits_profile(self) -> bool:
+        return any(rank.will_profile and rank.profile is None for rank in self.ranks)
+
+    @property
+    def profiles(self) -> list[Profile]:
+        """The profile of every rank, or none."""
+        found = [rank.profile for rank in self.ranks if rank.profile and rank.profile.parts]
+        return found if len(found) == len(self.ranks) else []
+
+    @property
+    def profile_fault(self) -> str | None:
+        return next((rank.profile.fault for rank in self.ranks if rank.profile and rank.profile.fault), None)
+
+    def give_up_profile(self, fault: str) -> None:
+        for rank in self.ranks:
+            rank.profile = rank.profile or Profile(fault=fault)
+
+    @property
     def files(self) -> list[FileChanges]:
         return [end.files for end in self.exits]
 
@@ -147,6 +175,8 @@ class Readings:
         """Whether the hook has timed steps, and has not stood still since while the output showed more."""
         if not (count := self.count("hook")):
             return False
+        if any(rank.profiled_from < math.inf for rank in self.ranks):
+            return True
         latest = min(rank.steps[-1].at for rank in self.ranks)
         for records in self._timed.values():
             # A log may have several records a step, and a pipe may deliver them late.
@@ -235,7 +265,11 @@ class Readings:
     def resident(self, source: str) -> list[list[tuple[float, int]]]:
         """Return host memory by step, for each rank and for all the processes of each node."""
         marks = self.trace("hook" if self.hook_counts_steps else source).marks
-        nodes = [{bisect(marks, at): size for at, size in series} for series in self._resident.values()]
+        until = min((rank.profiled_from for rank in self.ranks), default=math.inf)
+        nodes = [
+            {bisect(marks, at): size for at, size in series if at < until}
+            for series in self._resident.values()
+        ]
         ranks = [{n: step.host for n, step in enumerate(rank.steps)} for rank in self.ranks]
         return [list(series.items()) for series in ranks + nodes]
 
@@ -251,10 +285,25 @@ class Readings:
             key=lambda records: sum(r.time() for r in records[count // 2 :]),
         )
 
+    def _unless_profiler(self, end: Exit) -> Exit:
+        """Take a death under our profiler for the end of the launch, since all of its steps were timed."""
+        if not (end.code and not end.stopped and self.has_begun_profiling):
+            return end
+        if not (self.awaits_profile or self.profile_fault == _DIED):
+            return end
+        self.give_up_profile(_DIED)
+        return replace(end, stopped=True, failure=None, failed_unprompted=False)
+
     def _report(self, process: HookedProcess, data: dict[str, Any]) -> None:
         if data["kind"] == "step":
             process.steps.append(decode(Step, data))
             self._check(data["loss"])
+        elif data["kind"] == "will_profile":
+            process.will_profile = True
+        elif data["kind"] == "profiling":
+            process.profiled_from = data["at"]
+        elif data["kind"] == "profile":
+            process.profile = decode(Profile, data)
         elif data["kind"] == "stack":
             process.stack = data
         elif data["kind"] == "settings":

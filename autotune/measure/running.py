@@ -43,6 +43,8 @@ class RunningProbe:
     noise: float | None = None
     calibration_s: float = math.inf
     """What the budget can spare for a calibration."""
+    profiled_steps: int = 0
+    """The steps that the hook is to profile after the timed ones."""
     elapsed_s: float = 0.0
     """Since its launch. The loop keeps it current."""
     stop: Stop | None = None
@@ -53,6 +55,8 @@ class RunningProbe:
     _counted_at: float | None = None
     _patience_s: float = math.inf
     _read_back: bool = False
+    _profiling_since: float | None = None
+    _enough_at: float = math.inf
 
     def __post_init__(self) -> None:
         self.readings = Readings(len(self.slot.nodes))
@@ -85,6 +89,14 @@ class RunningProbe:
             self.count, self._counted_at = count, now
             if stop := self._after_step(source, readings.started_at):
                 return stop
+        if readings.awaits_profile and (readings.has_begun_profiling or (self.plan and self.steps <= count)):
+            self._profiling_since, self._counted_at = self._profiling_since or now, now
+            allowed_s = LEAST_TIMEOUT_S + 10 * self.profiled_steps * readings.trace("hook").pace_s
+            if now - self._profiling_since > allowed_s:
+                readings.give_up_profile("it hung under torch.profiler")
+            return "enough" if now - self._running_since > self.timeout_s else None
+        if readings.has_begun_profiling and self.plan is None:
+            return "enough"
         waited_s = now - (self._counted_at or now)
         if self.plan and 0 < self.steps <= count:
             # A job that is about to exit gets a moment, so that its exit code is known.
@@ -103,14 +115,15 @@ class RunningProbe:
             least_s = LEAST_TIMEOUT_S if self.count >= 3 else _FIRST_STEPS_S
             self._patience_s = max(least_s, 2 * longest, 10 * trace.pace_s)
         if self.plan is None:
-            if self.request.steps:
-                return "enough" if self.count >= self.request.steps else None
-            return (
-                "enough"
-                if has_run_enough(trace, started_at, min(self.calibration_s, self.timeout_s))
-                else None
-            )
-        if not self.may_stop_early or (self.steps - self.count) * trace.pace_s < _WORTH_SAVING_S:
+            steps, allowed_s = self.request.steps, min(self.calibration_s, self.timeout_s)
+            if self.count >= steps if steps else has_run_enough(trace, started_at, allowed_s):
+                self._enough_at = min(self._enough_at, trace.marks[-1])
+            # The ranks come to the same conclusion by their own clocks, a moment sooner or later.
+            grace_s = max(1.0, 2.5 * trace.pace_s) if source == "hook" and self.readings.awaits_profile else 0
+            return "enough" if trace.marks[-1] >= self._enough_at + grace_s else None
+        # The parts come last, and are worth as much as another launch.
+        worth_s = max(_WORTH_SAVING_S, trace.marks[0] - started_at if self.profiled_steps else 0)
+        if not self.may_stop_early or (self.steps - self.count) * trace.pace_s < worth_s:
             return None
         forced = self.gc_schedule.points if self.gc_schedule else ()
         skip = [point - 1 + later for point in forced for later in (0, 1)]

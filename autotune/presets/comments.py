@@ -30,7 +30,7 @@ def heading(preset: Preset) -> list[str]:
         notes = " ".join(preset.workload.get("notes", ()))
         sentences.append(f"PROXY: measured on a scaled-down stand-in, not on the real job. {notes}")
     if preset.evidence and preset.evidence.summary:
-        sentences.append(preset.evidence.summary)
+        sentences += [preset.evidence.summary, *preset.evidence.why]
     return sentences
 
 

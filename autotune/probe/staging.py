@@ -58,6 +58,7 @@ def stage(
     # The copy keeps the files' times, so that their compiled forms stay valid and no rank compiles them.
     shutil.copytree(_HOOK_SOURCE, paths.hook / "autotune_hook")
     options = {"watched": [], **spec.hook, "folder": str(paths.reports), "python": spec.settings.python}
+    options["staged_at"] = time.time()
     (paths.hook / "sitecustomize.py").write_text(
         "from autotune_hook import file_guard, report, runtime\n"
         f"file_guard.install({os.path.realpath(paths.overlay)!a}, *{rule!a})\n"

@@ -105,6 +105,22 @@ class Step:
     host_peak: int = 0
     gpu_peak: int | None = None
     retries: int | None = None
+    data_s: float | None = None
+    """Spent waiting for a DataLoader."""
+    mallocs: int = 0
+    """The times that device memory has been got or released. This and the next two are running totals."""
+    faults: int = 0
+    system_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What torch.profiler showed of a rank's step, in seconds. It is empty if the job ended too soon."""
+
+    parts: dict[str, float] = field(default_factory=dict)
+    hidden_s: float = 0.0
+    fault: str = ""
+    """Why the job cannot be profiled."""
 
 
 def decode(kind: type[Any], data: dict[str, Any]) -> Any:

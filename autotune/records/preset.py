@@ -54,6 +54,10 @@ class Evidence:
     """Hours of training on one slot after which the preset has saved what the search took."""
     caveats: tuple[str, ...] = ()
     """What could not be checked."""
+    parts: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The seconds of each part of a step, for the baseline and for the preset."""
+    why: tuple[str, ...] = ()
+    """Sentences on where the gain came from, and on what no flag can reach."""
 
 
 @dataclass(frozen=True)

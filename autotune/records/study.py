@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from autotune.records.config import Prior
 from autotune.records.objective import OBJECTIVES, Objective, ObjectiveName
+from autotune.records.parts import is_profiled
 from autotune.records.probe import Probe, Role
 from autotune.records.stack import Stack
 
@@ -53,6 +54,7 @@ class Request:
     storage: str | None = None
     allow_writes: tuple[str, ...] = ()
     sampler: str | None = None
+    profile: tuple[str, ...] = ()
 
     @property
     def goal(self) -> Objective:
@@ -137,6 +139,14 @@ class Calibration:
     full_method: TimingPlan | None = None
     """For the real command, where `method` is for the cheaper one of `--probe-args`."""
     ending: Ending | None = None
+    can_profile: bool = False
+    """Whether search probes end with a few steps under torch.profiler."""
+    job_steps: int | None = None
+    """If such a job ended by itself, the steps after its first that it is known to take."""
+    shares: dict[str, float] = field(default_factory=dict)
+    """The baseline's parts, as shares of its step."""
+    retries: int = 0
+    """How often the baseline's CUDA allocator had to free its cache and try again."""
 
 
 @dataclass(frozen=True)
@@ -169,6 +179,16 @@ class Setup:
     round: int = 0
     state: State = "running"
     error: str = ""
+    traced: dict[str, float] = field(default_factory=dict)
+    """The parts of the traces of `--profile`, as shares."""
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """The parts of the baseline's step. A user's trace stands in for what the probes could not show."""
+        measured = self.survey.shares if self.survey else {}
+        if is_profiled(measured) or not self.traced:
+            return measured
+        return self.traced | {part: share for part, share in measured.items() if part != "communication"}
 
     @property
     def baseline_env(self) -> dict[str, str]:

@@ -15,6 +15,7 @@ def render_markdown(setup: Setup, probes: Sequence[Probe], preset: Preset | None
     verdict, name = findings.verdict(), findings.candidate_name
     blocks = [f"## {_code(findings.title())}: {verdict.headline}"]
     blocks += [f"**{verdict.interval}.**" if verdict.interval else "", _prose(verdict.summary)]
+    blocks += map(_prose, preset.evidence.why if preset and preset.evidence else ())
     blocks.append(_fenced(setup.error, "text") if setup.error else "")
     blocks.append("\n".join(f"- {_prose(warning)}" for warning in findings.warnings()))
 

@@ -8,9 +8,10 @@ from markupsafe import Markup
 from autotune.records.preset import Preset
 from autotune.records.probe import Probe
 from autotune.records.study import Setup
-from autotune.records.units import counted
+from autotune.records.units import counted, duration
 from autotune.report import charts, words
 from autotune.report.findings import Findings
+from autotune.report.parts import part_rows
 
 
 def render_html(setup: Setup, probes: Sequence[Probe], preset: Preset | None) -> str:
@@ -24,7 +25,12 @@ def render_html(setup: Setup, probes: Sequence[Probe], preset: Preset | None) ->
     )
     pages.filters["prose"] = _prose
     return pages.get_template("page.html.j2").render(
-        f=Findings(setup, probes, preset), charts=charts, words=words, counted=counted
+        f=Findings(setup, probes, preset),
+        charts=charts,
+        words=words,
+        counted=counted,
+        duration=duration,
+        part_rows=part_rows,
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean, median
+from typing import Any
 
 from autotune.flags.loading import load_space
 from autotune.measure import clock
@@ -14,23 +15,26 @@ from autotune.records.probe import Probe
 from autotune.records.study import Budget, Calibration, Request, Setup
 from autotune.search.planner import Goal
 from autotune.study.store import Study
-from autotune.tuning import messages
+from autotune.tuning import breakdown, messages
 from autotune.tuning.budget import GPU_DEFAULT_S, probe_seconds
 from autotune.tuning.file_notes import FileNotes
 from autotune.tuning.loop import Loop
 from autotune.tuning.progress import Progress
 from autotune.tuning.session import open_session
-from autotune.tuning.setup import check_request, narrow_for
+from autotune.tuning.setup import ceilings_for, check_request, narrow_for
 
 
 @dataclass(frozen=True)
 class Checkup:
     facts: dict[str, str]
     findings: list[str]
+    parts: list[str]
+    """The lines of their table."""
+    data: dict[str, Any]
 
 
 def check(request: Request, folder: Path, progress: Progress) -> Checkup:
-    request = replace(request, budget=Budget(probes=1))
+    request = replace(request, budget=Budget(probes=2))  # a job that ends soon is profiled in a second
     check_request(request)
     space = load_space(request.spaces)
     narrow = partial(narrow_for, space=space)
@@ -39,10 +43,24 @@ def check(request: Request, folder: Path, progress: Progress) -> Checkup:
         open_session(study, request, space, narrow, Goal(0, 0, {}), progress) as session,
     ):
         run = Loop(session).run()
-    setup, probe = session.setup, study.probes[-1]
+    setup, probe = session.setup, study.probes[run.probe.number if run else 0]
     assert setup.survey and run
     findings = [*FileNotes().news(run.readings.files), *_findings(probe, setup.survey, run.readings)]
-    return Checkup(_facts(probe, setup, setup.survey, run.readings), findings + narrow(setup).warnings)
+    narrowed, ceilings = narrow(setup), ceilings_for(setup)
+    dimensions = narrowed.domain.dimensions
+    findings += breakdown.large_waits(setup.shares)
+    findings += filter(None, [breakdown.beyond_flags(setup.shares, dimensions), *narrowed.warnings])
+    data = {
+        "step_time_s": probe.step_time_s,
+        "startup_s": probe.startup_s,
+        "memory_bytes": probe.memory_bytes,
+        **breakdown.as_data(ceilings, dimensions),
+        "searched": setup.searched,
+        "dropped": setup.dropped,
+        "findings": findings,
+    }
+    parts = list(breakdown.table(ceilings, dimensions, probe.step_time_s)) if setup.shares else []
+    return Checkup(_facts(probe, setup, setup.survey, run.readings), findings, parts, data)
 
 
 def _facts(probe: Probe, setup: Setup, calibration: Calibration, readings: Readings) -> dict[str, str]:

@@ -13,9 +13,18 @@ from autotune.flags.stacks import load_stack
 from autotune.records import units
 from autotune.records.stack import Stack
 from autotune.records.study import Request
-from autotune.tuning import messages
+from autotune.tuning import breakdown, messages
 from autotune.tuning.budget import in_force
-from autotune.tuning.setup import check_request, narrow_for, new_setup, uses_ray, warm_starts, workload_for
+from autotune.tuning.setup import (
+    ceilings_for,
+    check_request,
+    narrow_for,
+    new_setup,
+    traced,
+    uses_ray,
+    warm_starts,
+    workload_for,
+)
 
 
 def plan(request: Request, described: str | None) -> Iterator[str]:
@@ -24,7 +33,8 @@ def plan(request: Request, described: str | None) -> Iterator[str]:
     machine = _machine(request, described)
     inherited = {name: os.environ[name] for name in space.watched() if name in os.environ}
     setup = new_setup(request, workload_for(request, machine), space, machine, inherited)
-    narrowed = narrow_for(replace(setup, priors=warm_starts(request.warm_starts, space)), space)
+    setup = replace(setup, priors=warm_starts(request.warm_starts, space), traced=traced(request))
+    narrowed = narrow_for(setup, space)
 
     yield f"Stack:    {messages.stack_line(machine)}"
     yield f"Command:  {shlex.join(setup.workload.command)}".replace("'{python}'", "python")
@@ -35,6 +45,9 @@ def plan(request: Request, described: str | None) -> Iterator[str]:
         yield "The first probe will show the job's real stack and settings, which may drop more flags."
 
     dimensions = narrowed.domain.dimensions
+    if setup.shares:
+        yield from ("\nIn the trace:", *breakdown.table(ceilings_for(setup), dimensions, None))
+        yield from filter(None, [breakdown.beyond_flags(setup.shares, dimensions)])
     yield f"\nFlags to search ({len(dimensions)}; * marks the baseline):"
     width = max((len(dimension.name) for dimension in dimensions), default=0)
     for dimension in dimensions:

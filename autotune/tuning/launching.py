@@ -1,5 +1,6 @@
 """Turns the planner's choice into a probe to follow, and the specification from which it is launched."""
 
+import math
 import os
 import sys
 from collections.abc import Sequence
@@ -19,6 +20,9 @@ from autotune.search.noise import launch_noise
 
 _FIRST_TIMEOUT_S = 3600.0
 _USUAL_THRESHOLD = 2000
+_PROFILED_IN_CALIBRATION = 2
+_PROFILED_S = 0.15
+_MOST_PROFILED = 8
 _LIBRARY_LOGS = {
     "NCCL_DEBUG": "INFO",
     "NCCL_DEBUG_SUBSYS": "INIT,ENV,GRAPH",
@@ -49,6 +53,10 @@ def plan_run(
         probe, slot, flags, settings, request, _own_env(setup), plan, request.timeout_s or automatic_s
     )
     if not (plan and calibration):
+        # A space's timers split the step already, and printed step times would include the profiler's.
+        is_split = flags.timers or request.step_regex
+        if setup.space and not calibration and "step-time" in request.goal.made_of and not is_split:
+            run.profiled_steps = _PROFILED_IN_CALIBRATION
         return run
     confirming = [p for p in probes if p.phase == "confirm" and p.round == probe.round]
     failed = max((p.number for p in confirming if p.flags and p.outcome not in ("ok", "running")), default=-1)
@@ -63,7 +71,23 @@ def plan_run(
         run.may_stop_early = True
         if request.goal.is_step_time:
             run.baseline_s = slot_baseline(peers, probe.slot, lambda peer: peer.step_time_s)
+    if probe.phase != "confirm" and (room := room_to_profile(setup, run.steps)):
+        step_s = slot_baseline(peers, probe.slot, lambda peer: peer.step_time_s) or 1
+        run.profiled_steps = min(room, math.ceil(_PROFILED_S / step_s))
+        run.steps = min(run.steps, (calibration.job_steps or sys.maxsize) - 1 - run.profiled_steps)
     return run
+
+
+def room_to_profile(setup: Setup, steps: int) -> int:
+    """Return the most steps that can be profiled after `steps` timed ones and one for the profiler's warm-up.
+
+    A job that ends by itself may give up a few of its timed steps for that.
+    """
+    if not ((survey := setup.survey) and survey.can_profile):
+        return 0
+    is_fixed = setup.request.steps or survey.method.period or survey.method.late_from
+    least = steps if is_fixed else min(steps, max(8, math.ceil(0.75 * steps)))
+    return max(0, min(_MOST_PROFILED, (survey.job_steps or sys.maxsize) - 1 - least))
 
 
 def probe_spec(
@@ -78,6 +102,12 @@ def probe_spec(
     hook: dict[str, object] = {"watched": sorted(run.flags.watched())}
     if run.gc_schedule:
         hook |= {"collect_at": run.gc_schedule.points, "generation": run.gc_schedule.generation}
+    if run.profiled_steps:
+        hook["profile"] = {
+            "steps": run.profiled_steps,
+            "after": run.steps or request.steps,
+            "allowed_s": min(run.calibration_s, run.timeout_s),
+        }
     cheaper = () if request.is_full(run.probe) else request.probe_args
     return ProbeSpec(
         run.probe.number,

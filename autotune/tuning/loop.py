@@ -8,17 +8,18 @@ from dataclasses import replace
 
 from autotune.errors import AutotuneError, InputError, Interrupted
 from autotune.measure import clock
-from autotune.measure.calibration import after_long_launch
+from autotune.measure.calibration import after_long_launch, with_parts
 from autotune.measure.outcome import Case, excused, judge
 from autotune.measure.running import RunningProbe
 from autotune.records import history
 from autotune.records.launch import Slot
+from autotune.records.parts import is_profiled
 from autotune.records.probe import LABELS, Probe, Role
 from autotune.search.planner import Launch, detectable_gain, next_launch
 from autotune.tuning import health, messages
 from autotune.tuning.budget import Balance, in_force
 from autotune.tuning.file_notes import stop_if_changed
-from autotune.tuning.launching import plan_run, probe_spec
+from autotune.tuning.launching import plan_run, probe_spec, room_to_profile
 from autotune.tuning.progress import Status
 from autotune.tuning.session import Session
 from autotune.tuning.signals import Signals
@@ -26,12 +27,14 @@ from autotune.tuning.signals import Signals
 _TICK_S = 0.1
 _SILENCE_S = 120.0
 _STOPPING_S = 6.0
+_LEAST_TO_PROFILE = 10
 
 
 class Loop:
     def __init__(self, session: Session) -> None:
         self._session, self._study, self._executor = session, session.study, session.executor
         self._running: dict[int, RunningProbe] = {}
+        self._first: RunningProbe | None = None
         self._latest: RunningProbe | None = None
         self._slots: list[Slot] = []
         self._clock_s = max((probe.clock_s for probe in self._study.probes), default=0.0)
@@ -39,7 +42,7 @@ class Loop:
         self._signals = Signals()
 
     def run(self) -> RunningProbe | None:
-        """Return the last probe once there is no more to launch, or raise with the study stored as it is."""
+        """Return the calibration once there is no more to launch, or raise with the study stored as it is."""
         with self._signals.held():
             try:
                 self._session.save(state="running", error="")
@@ -47,7 +50,7 @@ class Loop:
             except BaseException as error:
                 self._abort(error)
                 raise
-        return self._latest
+        return self._first
 
     def balance(self) -> Balance:
         setup, probes = self._session.setup, self._study.probes
@@ -87,11 +90,25 @@ class Loop:
             return None if self._running else Launch("baseline", {}, label=LABELS[role])
         if health.needs_recheck(probes):
             return Launch("baseline", {}, label=LABELS[Role.RECHECK])
+        if self._is_profile_due(left):
+            return Launch("baseline", {}, label="the first ended before it could be profiled")
         moment = {"slots": len(self._slots), "left": left, "round": setup.round}
         answer = next_launch(
             session.domain, session.goal, excused(probes, setup.survey), slot=slot.name, **moment
         )
         return answer if isinstance(answer, Launch) else None
+
+    def _is_profile_due(self, left: int) -> bool:
+        """Return whether to spend a baseline on the profile that the first one ended too soon for."""
+        session, setup = self._session, self._session.setup
+        is_check = session.goal.candidate == {}
+        return bool(
+            (is_check or (left >= _LEAST_TO_PROFILE and session.domain.dimensions))
+            and len(history.counted(self._study.probes)) == 1 + bool(setup.request.probe_args)
+            and setup.survey
+            and not is_profiled(setup.survey.shares)
+            and room_to_profile(setup, setup.survey.method.steps)
+        )
 
     def _start(self, slot: Slot, launch: Launch) -> None:
         session, setup, study = self._session, self._session.setup, self._study
@@ -132,7 +149,8 @@ class Loop:
             probe, ruling = judge(case := replace(case, has_other_slots=False))
         self._store(replace(probe, clock_s=self._clock_s))
         if run.plan is None and probe.outcome == "ok":
-            session.calibrated(case.calibration, announce=probe.role is Role.CALIBRATION)
+            self._first = self._first or run
+            session.calibrated(with_parts(case.calibration, run, probe), probe.role is Role.CALIBRATION)
             if misfit := clock.misfit(probe):
                 session.warn_once(misfit)
         elif probe.unapplied:
@@ -141,6 +159,12 @@ class Loop:
         elif probe.cost and (widened := after_long_launch(run, probe, case.calibration, case.probes)):
             session.save(survey=widened)
             session.progress.note(messages.lengthened(widened.full_method or widened.method))
+        if (survey := session.setup.survey) and (fuller := with_parts(survey, run, probe)) != survey:
+            session.calibrated(fuller, announce=False)
+            if fuller.shares != survey.shares and session.goal.candidate is None:
+                messages.parts(session.setup, session.progress)
+        if fault := run.readings.profile_fault:
+            session.warn_once(messages.not_profiled(fault))
         for note in session.file_notes.news(run.readings.files):
             session.progress.warn(note)
         stop_if_changed(run.readings.files, probe.number)
@@ -163,7 +187,8 @@ class Loop:
     def _give_outlook(self, probe: Probe) -> None:
         """Say what the budget buys, once a second baseline has shown the noise."""
         probes, setup = self._study.probes, self._session.setup
-        if [p for p in history.baselines(probes, setup.request) if p.cost][1:] == [probes[probe.number]]:
+        second = [p for p in history.baselines(probes, setup.request) if p.cost][1:]
+        if second == [probes[probe.number]] and self._session.goal.candidate != {}:
             left = self.balance().forecast(setup)
             self._session.progress.note(
                 messages.outlook(probes, left, detectable_gain(excused(probes, setup.survey), left))

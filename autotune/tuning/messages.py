@@ -5,13 +5,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from autotune.flags.ceilings import TOO_SMALL
 from autotune.flags.narrowing import Narrowed
+from autotune.masking import mask
 from autotune.measure.readings import Readings
 from autotune.probe.frameworks import logging_hint
 from autotune.records import units
 from autotune.records.probe import Probe
 from autotune.records.stack import Stack
 from autotune.records.study import Budget, Setup, TimingPlan
+from autotune.tuning.breakdown import visible
 from autotune.tuning.progress import Progress
 
 SILENT_HOOK = (
@@ -62,6 +65,10 @@ def lengthened(plan: TimingPlan) -> str:
     )
 
 
+def not_profiled(fault: str) -> str:
+    return f"The job is tuned without a profile of its step, since {mask(fault)}."
+
+
 def by_reason(dropped: Mapping[str, str]) -> dict[str, list[str]]:
     groups = defaultdict(list)
     for name, reason in dropped.items():
@@ -79,14 +86,26 @@ def after_calibration(setup: Setup, narrowed: Narrowed, progress: Progress, sear
         progress.warn(warning)
     if not searching:
         return
+    parts(setup, progress)
     progress.note(
         f"Searching {units.counted(len(setup.searched), 'flag')}: {', '.join(setup.searched) or 'none'}."
     )
-    if len(narrowed.dropped) > 12:
-        progress.note(f"Dropped {len(narrowed.dropped)} flags that cannot matter here; the report says why.")
+    dropped = {name: why for name, why in narrowed.dropped.items() if not why.startswith(TOO_SMALL)}
+    if len(dropped) > 12:
+        progress.note(f"Dropped {len(dropped)} flags that cannot matter here; the report says why.")
         return
-    for reason, names in by_reason(narrowed.dropped).items():
+    for reason, names in by_reason(dropped).items():
         progress.note(f"Dropped {', '.join(names)}: {reason}.")
+
+
+def parts(setup: Setup, progress: Progress) -> None:
+    """Say where the baseline's step goes, and which flags that rules out."""
+    shares = visible(setup.shares)
+    if large := [f"{part} {share:.0%}" for part, share in shares.items() if share >= 0.005]:
+        progress.note(f"Parts of the step: {', '.join(large)}.")
+    for reason, names in by_reason(setup.dropped).items():
+        if reason.startswith(TOO_SMALL):
+            progress.note(f"Dropped {', '.join(names)}: {reason}.")
 
 
 def outlook(probes: Sequence[Probe], left: int, gain: float | None) -> str:

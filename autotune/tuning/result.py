@@ -6,8 +6,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from autotune.flags.ceilings import TOO_SMALL
 from autotune.flags.space import Space
 from autotune.measure import clock
+from autotune.measure.attribution import attribution
 from autotune.measure.late_steps import is_still_shrinking
 from autotune.measure.outcome import excused
 from autotune.records import units
@@ -19,6 +21,7 @@ from autotune.records.probe import FAILED, Probe
 from autotune.records.stack import Stack
 from autotune.records.study import Setup, TimingPlan
 from autotune.search.planner import Conclusion, conclude, paired_ratio
+from autotune.tuning.breakdown import beyond_flags
 from autotune.tuning.session import Session
 
 
@@ -53,6 +56,13 @@ def result_of(session: Session) -> Result:
     speedup, config = conclusion.speedup, conclusion.flags
     gains = conclusion.verdict == "improved" and speedup and request.goal.is_step_time
     slot_hours = sum(probe.duration_s for probe in counted(probes)) / 3600
+    split, why = attribution(planned, pairs, session.domain.dimensions) if gains and pairs else ({}, "")
+    beyond = beyond_flags(setup.shares, session.domain.dimensions) if request.goal.is_step_time else None
+    if not session.domain.dimensions and any(why.startswith(TOO_SMALL) for why in setup.dropped.values()):
+        reason = (
+            f"the parts that flags act on are too small to give the {100 * request.min_gain:g}% worth having"
+        )
+        conclusion = replace(conclusion, reason=reason)
     evidence = Evidence(
         speedup.estimate if speedup else None,
         speedup.interval if speedup else None,
@@ -65,6 +75,8 @@ def result_of(session: Session) -> Result:
         gpu_hours(probes),
         slot_hours / (1 - 1 / speedup.estimate) if gains and speedup else None,
         (*extrapolated.values(), *_caveats(setup, conclusion, probes)),
+        parts=split,
+        why=tuple(filter(None, (why, beyond))),
     )
     described = flags.flags if isinstance(flags, Space) else {}
     preset = Preset(

@@ -20,7 +20,7 @@ from autotune.study.store import LiveStudy
 from autotune.tuning import messages
 from autotune.tuning.file_notes import FileNotes
 from autotune.tuning.progress import Progress
-from autotune.tuning.setup import new_setup, uses_ray, workload_for
+from autotune.tuning.setup import new_setup, traced, uses_ray, workload_for
 
 
 @dataclass
@@ -91,10 +91,12 @@ def open_session(
     progress: Progress,
 ) -> Iterator[Session]:
     """Start the executor, and describe the job as it would run there."""
+    shares = traced(request, study.setup)
     with contextlib.closing(_open_executor(request)) as executor:
         machine, inherited = executor.describe(flags.watched())
         workload = workload_for(request, machine)
         setup = new_setup(request, workload, flags if isinstance(flags, Space) else None, machine, inherited)
+        setup = replace(setup, traced=shares)
         # A proxy, and a framework's overrides, stay as the study began with them.
         old = study.setup if study.setup and study.setup.survey else None
         if old and (request.model or (old.request.command == request.command)):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from autotune.errors import InputError
+from autotune.flags.ceilings import Ceilings, bounded
 from autotune.flags.narrowing import Narrowed, narrow
 from autotune.flags.space import Space
 from autotune.masking import mask, mask_command
@@ -18,6 +19,7 @@ from autotune.records.config import Config, Prior
 from autotune.records.stack import Stack
 from autotune.records.study import Request, Setup, Workload
 from autotune.search.proposers import check_sampler
+from autotune.traces.reading import mean_parts, read_traces
 from autotune.trainer.planning import plan_workload
 from autotune.tuning import identity
 
@@ -89,6 +91,18 @@ def warm_starts(sources: Sequence[str], space: Space) -> tuple[Prior, ...]:
     )
 
 
+def traced(request: Request, old: Setup | None = None) -> dict[str, float]:
+    """Return the parts of the traces of `--profile`. A study keeps them, and so outlives the files."""
+    if old and request.profile in ((), old.request.profile):
+        return old.traced
+    return mean_parts(read_traces([Path(path) for path in request.profile]))
+
+
+def ceilings_for(setup: Setup) -> Ceilings:
+    stack = setup.survey.stack if setup.survey else setup.machine
+    return Ceilings(setup.shares, stack.ranks or 1, setup.survey.retries if setup.survey else 0)
+
+
 def narrow_for(setup: Setup, space: Space, enqueued: Sequence[Config] = ()) -> Narrowed:
     """Return what is searched for this job. Warm starts, and enqueued trials that fit, are tried first."""
     request, survey = setup.request, setup.survey
@@ -106,6 +120,8 @@ def narrow_for(setup: Setup, space: Space, enqueued: Sequence[Config] = ()) -> N
         objective=request.objective,
         allow_precision=request.allow_precision,
     )
+    if request.goal.is_step_time and setup.shares:
+        narrowed = bounded(narrowed, space, ceilings_for(setup), request.min_gain)
     values = {(flag.name, value) for flag in narrowed.domain.dimensions for value in flag.values}
     fitting = (Prior("enqueued in Optuna", config) for config in enqueued if config.items() <= values)
     priors = (*fitting, *setup.priors, *narrowed.domain.priors)

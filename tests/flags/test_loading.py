@@ -181,3 +181,41 @@ def test_a_stored_space_comes_back_the_same(space_of, whole):
 )
 def test_differences_name_what_changed(space_of, old, new, differences):
     assert space_differences(space_of(SPACE), space_of(SPACE.replace(old, new))) == differences
+
+
+TIMED = r"""
+parts:
+  comm: 'grads-sync: (?P<ms>[\d.]+)'
+flags:
+  MY_BUCKETS: {values: [1, 4], acts_on: [comm, host]}
+  NCCL_MIN_CTAS: [8]
+  NCCL_MAX_CTAS: {values: [32], acts_on: comm}
+"""
+
+
+def test_timers_and_what_flags_act_on_are_loaded_and_stored(space_of):
+    space = space_of(TIMED)
+    for found in (space, restore_space(json.loads(json.dumps(space.stored())))):
+        assert found.timers == {"comm": r"grads-sync: (?P<ms>[\d.]+)"}
+        assert [flag.acts_on for flag in found.flags.values()] == [
+            ("comm", "host"),
+            ("communication",),
+            ("comm",),
+        ]
+    assert space_differences(space, space_of(TIMED.replace("grads-", ""))) == [
+        "The timers under `parts` changed."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[comm, host]", "[atention]", "line 5.*no part. Did you mean attention"),
+        (r"(?P<ms>[\d.]+)", r"[\d.]+", "line 3.*needs one group"),
+        (r"(?P<ms>[\d.]+)", r"(?P<ms>[\d.]+", "line 3.*not a regular expression"),
+        ("  comm:", "  - comm:", "a pattern for each timer"),
+    ],
+)
+def test_a_mistake_in_a_timer_or_in_acts_on_is_named(space_of, old, new, message):
+    with pytest.raises(InputError, match=message):
+        space_of(TIMED.replace(old, new))

@@ -1,0 +1,112 @@
+"""A part's share of the step bounds what its flags can gain. This drops, weights and orders flags by it."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from autotune.flags.experts import fit
+from autotune.flags.narrowing import Narrowed
+from autotune.flags.space import Space
+from autotune.records.config import Config, Dimension, Prior
+from autotune.records.parts import HIDDEN_COMMUNICATION, is_profiled
+
+TOO_SMALL = "can gain at most"
+"""How the reason begins for which a flag is dropped here."""
+_HIDDEN_COST = 0.5
+"""The most that computation is taken to lose, for each second that communication runs beside it."""
+_AMPLE = 0.1
+"""Flags rarely gain this much, so a higher ceiling adds no promise."""
+_LEAST_WEIGHT = 0.25
+_SIGN = 0.02
+_PAUSES = ("gc", "data", "allocator")
+_ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    shares: Mapping[str, float]
+    ranks: int = 1
+    retries: int = 0
+
+    def of(self, parts: Sequence[str]) -> float | None:
+        """Return the share of the step that would go if these parts took no time, or None if unknown."""
+        if not parts or any(part not in self.shares for part in parts):
+            return None
+        if "communication" in parts and not is_profiled(self.shares):
+            return None  # a framework's timers leave out the collectives inside its layers
+        total = sum(self.shares[part] for part in parts)
+        if "communication" in parts:
+            return min(1.0, total + _HIDDEN_COST * self.shares[HIDDEN_COMMUNICATION])
+        # Ranks pause in different steps, and each then waits for all of the others' pauses.
+        pauses = (self.ranks - 1) * sum(self.shares[part] for part in parts if part in _PAUSES)
+        return min(1.0, total + min(pauses, self.shares.get("communication", 1.0)))
+
+
+def bounded(narrowed: Narrowed, space: Space, ceilings: Ceilings, min_gain: float) -> Narrowed:
+    """Return what is left to search once the parts are known, with the cures of known signs first."""
+    dimensions = narrowed.domain.dimensions
+    most = {dimension.name: ceilings.of(dimension.acts_on) for dimension in dimensions}
+    reasons = {
+        dimension.name: f"{TOO_SMALL} {ceiling:.2%} in {' and '.join(dimension.acts_on)}, "
+        f"and --min-gain is {100 * min_gain:g}%"
+        for dimension in dimensions
+        if (ceiling := most[dimension.name]) is not None and ceiling < min_gain
+        if not _is_suspect(dimension, space, ceilings)
+    }
+    small = {name: reason for name, reason in reasons.items() if not space.flags[name].listed}
+    for rule in space.rules():  # a flag that is kept may be legal only together with a small one
+        if rule.demand and any(name in most and name not in small for name in rule.premise.names):
+            small = {name: reason for name, reason in small.items() if name not in rule.demand.names}
+    kept = tuple(
+        d if _is_suspect(d, space, ceilings) else replace(d, promise=d.promise * _weight(most[d.name]))
+        for d in dimensions
+        if d.name not in small
+    )
+    domain = replace(narrowed.domain, dimensions=kept)
+    priors = fit([*_known_signs(ceilings), *domain.priors], domain, space.flags)
+    warnings = [
+        f"{name} {why}. It is searched as the space asks."
+        for name, why in reasons.items()
+        if space.flags[name].listed
+    ]
+    return Narrowed(replace(domain, priors=priors), narrowed.dropped | small, narrowed.warnings + warnings)
+
+
+def _weight(ceiling: float | None) -> float:
+    return 1.0 if ceiling is None else min(1.0, max(_LEAST_WEIGHT, math.sqrt(ceiling / _AMPLE)))
+
+
+def _is_suspect(dimension: Dimension, space: Space, ceilings: Ceilings) -> bool:
+    """Return whether something other than a part's size speaks for a flag."""
+    is_harmful = space.flags[dimension.name].is_harmful(dimension.baseline)
+    return is_harmful or (ceilings.retries > 0 and "allocator" in dimension.acts_on)
+
+
+def _known_signs(ceilings: Ceilings) -> Iterator[Prior]:
+    """Yield the cure of each sign. Of a prior's flags, those that are not searched are cut later."""
+    if ceilings.retries:
+        yield Prior(
+            "expandable segments, since the allocator retries", {f"{_ALLOCATOR}.expandable_segments": "True"}
+        )
+    cures: dict[str, Config] = {
+        "gc": {
+            "python.gc_freeze": "true",
+            "python.gc_interval": "100",
+            "megatron.manual_gc_interval": "100",
+            "bridge.manual_gc_interval": "100",
+        },
+        "allocator": {
+            "MALLOC_MMAP_THRESHOLD_": "33554432",
+            "MALLOC_TRIM_THRESHOLD_": "268435456",
+            f"{_ALLOCATOR}.expandable_segments": "True",
+        },
+    }
+    for part in sorted(cures, key=lambda part: -ceilings.shares.get(part, 0)):
+        if (share := ceilings.shares.get(part, 0)) >= _SIGN:
+            yield Prior(f"the cure for {share:.0%} of the step in {part}", cures[part])
+    if ceilings.retries:
+        fallback: Config = {
+            f"{_ALLOCATOR}.max_split_size_mb": "512",
+            f"{_ALLOCATOR}.garbage_collection_threshold": "0.8",
+        }
+        yield Prior("fewer split blocks, since the allocator retries", fallback)

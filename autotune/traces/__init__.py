@@ -1,0 +1,1 @@
+"""The torch.profiler traces that a user already has."""
