@@ -11,6 +11,7 @@ from autotune.search.surrogate import Surrogate
 
 _REFRESH_PROBES = 30
 _REFRESH_S = 3600
+_RECENT = 4
 _PROBES_A_SLOT = 4
 _RACE_SHARE = 0.05
 
@@ -32,9 +33,13 @@ def reserve(surrogate: Surrogate, probes: Sequence[Probe], total: int, min_gain:
     """Return the launches to keep for the confirmation: more if the gain is small beside the noise."""
     if total < 2 * confirm.LEAST_PAIRS + 2:
         return 0
-    pairs = min(max(total // 24, confirm.LEAST_PAIRS), confirm.USUAL_PAIRS)
+    pairs = min(max(total // 24, confirm.LEAST_PAIRS + (total >= 36)), confirm.USUAL_PAIRS)
     known = surrogate.observed
-    if known.noise and len(surrogate.ranked) > 3 and surrogate.best_gain >= math.log1p(min_gain):
+    if (
+        known.noise
+        and len(surrogate.ran - surrogate.failed) > 3
+        and surrogate.best_gain >= math.log1p(min_gain)
+    ):
         # The model flatters its leader, and two or three repeats can flatter the noise.
         deviation = max(known.noise, min(surrogate.scatter, 2 * known.noise))
         pairs = max(pairs, confirm.pairs_needed(0.8 * surrogate.best_gain, deviation, 3, most_pairs(total)))
@@ -68,8 +73,21 @@ def baseline_due(probes: Sequence[Probe], slot: str, total: int, spare: int) -> 
     if len(own) == 2 and abs(own[0] - own[1]) > 2 * noise.SLOW and total >= 20:
         return "shows the noise"
     since = len(here) - 1 - attempts[-1]
+    # Each check makes the next wait longer, since a space of harmful flags looks like a slowing machine.
+    if since >= 2 * len(own) and _moved(here[attempts[-1] + 1 :], own[-1], noise.launch_noise(probes)):
+        return "shows any drift"
     aged = since >= _REFRESH_PROBES // 2 and here[-1].started_at - here[attempts[-1]].started_at > _REFRESH_S
     return "shows any drift" if (since >= _REFRESH_PROBES or aged) and spare >= 8 else None
+
+
+def _moved(launches: Sequence[Probe], level: float, deviation: float | None) -> bool:
+    """Return whether the latest launches were all slower than `level`, or all faster for no shared reason."""
+    recent = [probe for probe in launches if probe.cost][-_RECENT:]
+    if len(recent) < _RECENT or deviation is None:
+        return False
+    lags = [math.log(probe.cost or 1.0) - level for probe in recent]
+    shared = set.intersection(*(set(probe.flags.items()) for probe in recent))
+    return min(lags) > 2 * deviation or (max(lags) < -2 * deviation and not shared)
 
 
 def should_stop_exploring(surrogate: Surrogate, improvement: float, min_gain: float, *, racing: bool) -> bool:

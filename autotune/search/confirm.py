@@ -3,6 +3,7 @@
 The rules are fixed before any launch. A candidate's slow launch is repeated once, and the repeat stands
 whatever it shows. The pairs are looked at as they come, but a gain ends them early only on evidence far
 beyond the final test's (Haybittle and Peto's rule), and the final test is a little stricter to pay for that.
+The same holds for the lack of a gain.
 """
 
 import math
@@ -15,8 +16,9 @@ from scipy.special import fdtri, stdtrit
 
 from autotune.records.config import Config
 from autotune.records.preset import Ratio
-from autotune.records.probe import BLAMELESS, FAILED, Probe
+from autotune.records.probe import BLAMELESS, Probe
 from autotune.search import noise, observations
+from autotune.search.chance import MAYBE_CHANCE, Failures
 from autotune.search.noise import Noise
 
 LEAST_PAIRS = 2
@@ -25,7 +27,10 @@ MOST_PAIRS = 16
 _FINAL_TAIL = 0.021
 _EARLY_TAIL = 0.001
 _MOST_BROKEN = 2
-_BORDERLINE_SHARE = 0.4
+_REFUTING_TAIL = 0.01
+_MISSABLE = 3  # `no_gain` rules out a gain of this many times the least that is worth having
+_MOST_CRASHES = 8
+_UNLUCKY = 0.05  # the level of Fisher's exact test, which at these counts errs far less often than that
 
 
 @dataclass
@@ -48,7 +53,8 @@ class Pair:
 
     @property
     def broken(self) -> bool:
-        return sum(p.outcome not in (*BLAMELESS, "running") and not p.cost for p in self.launches) > 1
+        lost = [p for p in self.launches if p.outcome not in (*BLAMELESS, "running") and not p.cost]
+        return sum(p.outcome not in MAYBE_CHANCE for p in lost) > 1 or len(lost) > _MOST_CRASHES
 
 
 class Confirmation:
@@ -58,27 +64,42 @@ class Confirmation:
         self.launches = [p for p in probes if p.phase == "confirm" and p.round == round]
         tested = [p for p in self.launches if p.flags]
         self.candidate = candidate or (tested[-1].flags if tested else {})
-        own = [p for p in tested if p.flags == self.candidate]
-        self.failure, self.awaits_retry = _failure(own)
+        own = [p for p in tested if p.flags == self.candidate and p.outcome not in (*BLAMELESS, "running")]
+        failures = Failures(probes)
+        self.failure = failures.ruling_out(self.candidate) if own else None
+        awaits_retry = bool(own) and own[-1].outcome in MAYBE_CHANCE
+        self.crashes = bool(own) and (awaits_retry or failures.suspect(self.candidate))
         self._pairs = _pairs(self.launches, self.candidate)
         self._whole = [pair for pair in self._pairs if pair.whole]
 
         earlier = [p for p in probes if p.phase != "confirm" or p.round != round]
         groups = noise.repeats(earlier)
         limit = noise.slow_limit(groups + noise.repeats(self.launches))
-        self._earlier = noise.pooled(groups, limit)
         self._slow = self._slow_launches(observations.slot_levels(earlier), limit)
-        searched = noise.repeats(p for p in earlier if p.flags == self.candidate)
-        self._slow_count, self.erratic, self.borderline = self._steadiness(len(own), searched, limit)
+        self._searched = {
+            side: noise.repeats(p for p in earlier if p.flags == (self.candidate if side else {}))
+            for side in (False, True)
+        }
+        self._limit = limit
+        every = groups + noise.repeats(self.launches)
+        self._lag = max(noise.slow_lags(every, limit), default=0.0)
+        # Slow launches are set aside only while they are rare, and no habit of the candidate's.
+        here = sum(bool(probe.flags) for probe in self._slow)
+        self._slow_count = here + len(noise.slow_lags(self._searched[True], limit))
+        launches = len(own) + sum(map(len, self._searched[True]))
+        habit = here > 0 and self._slow_count > 1 + launches // 12 + len(self._slow) - here
+        common = len(self._slow) + len(noise.slow_lags(groups, limit)) > 2 + sum(map(len, every)) // 12
+        self.erratic = habit or common
+        self._earlier = noise.pooled(groups, math.inf if common else limit)
 
         # A pair whose slow launch has not been repeated is left out, if enough remain.
         sound = [pair for pair in self._whole if self._to_repeat(pair) is None]
         self.counted = sound if len(sound) >= LEAST_PAIRS else self._whole
 
     def log_costs(self, pair: Pair) -> tuple[float, float]:
-        """Return a pair's baseline and candidate log costs: each side's last, or an erratic side's mean."""
-        candidates = pair.timed(True)[0 if self.erratic else -1 :]
-        return _log_cost(pair.timed(False)[-1]), statistics.fmean(map(_log_cost, candidates))
+        """Return a pair's baseline and candidate log costs: each side's last, or its mean if erratic."""
+        baselines, candidates = (pair.timed(side)[0 if self.erratic else -1 :] for side in (False, True))
+        return statistics.fmean(map(_log_cost, baselines)), statistics.fmean(map(_log_cost, candidates))
 
     def ratio(self, tail: float = _FINAL_TAIL) -> Ratio | None:
         """Return the baseline's cost over the candidate's, with `tail` outside each end of its interval."""
@@ -89,7 +110,30 @@ class Confirmation:
             middles[pair.slot].append((baseline + candidate) / math.sqrt(2))
         # How the pairs differ from each other shows the noise too, unless the machine drifts.
         between = sum(map(noise.scatter, middles.values()), Noise())
-        return _interval(differences, [self._earlier, between], tail)
+        ratio = _interval(differences, [self._earlier, between], tail)
+        if not (ratio and ratio.interval and self._lag):
+            return ratio
+        # Pairs can agree closely because one side had every slow launch. If that would explain the estimate
+        # better than it would overturn it, the interval reaches as far as that explanation.
+        (low, high), factor = ratio.interval, math.exp(self._lag)
+        if ratio.estimate**2 > factor and self._may_all_be_slow(candidate=False):
+            low /= factor
+        if ratio.estimate < 1 and self._may_all_be_slow(candidate=True):
+            high *= factor
+        return Ratio(ratio.estimate, (low, high))
+
+    def confirms(self, min_gain: float, tail: float = _FINAL_TAIL) -> bool:
+        """Return whether the interval lies above 1 and the estimate reaches `min_gain`."""
+        ratio = None if self.failure or self.crashes else self.ratio(tail)
+        return bool(ratio and ratio.interval and ratio.interval[0] > 1 and ratio.estimate >= 1 + min_gain)
+
+    def ceiling(self, min_gain: float, tail: float = _REFUTING_TAIL) -> float | None:
+        """Return the most log gain that the pairs leave open, if they refute the candidate, or else None."""
+        ratio = self.ratio(tail)
+        if not (ratio and ratio.interval) or math.log(ratio.estimate) >= missable(min_gain) / _MISSABLE:
+            return None
+        most = math.log(ratio.interval[1])
+        return most if most < missable(min_gain) else None
 
     def ratio_of(self, value: Callable[[Probe], float | None]) -> Ratio | None:
         """Return the same ratio for another quantity, of whose noise the search says nothing."""
@@ -103,7 +147,7 @@ class Confirmation:
             return None
         if not (ratio and ratio.interval):
             return USUAL_PAIRS
-        if confirms(ratio, min_gain) or refutes(ratio, min_gain):
+        if self.confirms(min_gain) or self.ceiling(min_gain) is not None:
             return None
         count = len(self.counted)
         freedom = count - 1 + self._earlier.freedom
@@ -134,28 +178,32 @@ class Confirmation:
         # Which side goes first alternates, over the slots and on each, so that a steady drift cancels.
         number = 1 + max((probe.pair for probe in self.launches if probe.pair is not None), default=-1)
         own = [pair for pair in self._pairs if pair.slot == slot]
-        candidate_first = not own[-1].launches[0].flags if own else number % 2 == 1
+        # A candidate that follows another goes first, so that the stored probes show whose pair this is.
+        follows = number > 0 and not self._pairs
+        candidate_first = not own[-1].launches[0].flags if own else number % 2 == 1 or follows
         return self.candidate if candidate_first else {}, number, ""
 
     def _wanted(self, min_gain: float) -> int:
         """Return how many pairs there should be, given those that are in."""
         count = len(self.counted)
-        least = USUAL_PAIRS + 2 * min(self._slow_count, 1)
+        # The search's repeats stand in for one pair.
+        least = USUAL_PAIRS + 2 if self._slow_count else USUAL_PAIRS - bool(self._earlier.freedom)
         if count < least:
             return least
-        decided = confirms(self.ratio(_EARLY_TAIL), min_gain) or refutes(self.ratio(), min_gain)
-        decided = decided or (self.erratic and not self.borderline)
+        decided = self.confirms(min_gain, _EARLY_TAIL) or self.ceiling(min_gain, _EARLY_TAIL) is not None
         return count if decided else min(count + 2 - count % 2, MOST_PAIRS)
 
-    def _steadiness(self, launches: int, searched: list[list[float]], limit: float) -> tuple[int, bool, bool]:
-        """Return the candidate's number of slow launches, whether it is erratic, and whether only just so."""
-        here = sum(bool(probe.flags) for probe in self._slow)
-        slow = here + sum(len(group) - len(noise.without_slow(group, limit)) for group in searched)
-        launches += sum(map(len, searched))
-        # One slow launch is bad luck. More, and more than the baseline had, is the configuration.
-        allowance = 1 + launches // 12 + len(self._slow) - here
-        erratic = here > 0 and slow > allowance
-        return slow, erratic, erratic and slow <= min(allowance + 1, _BORDERLINE_SHARE * launches)
+    def _may_all_be_slow(self, *, candidate: bool) -> bool:
+        """Return whether chance could have given every fast launch to the other side, by Fisher's test."""
+        own, other = ([p for q in self._whole for p in q.timed(side)] for side in (candidate, not candidate))
+        if any(probe in self._slow for probe in own):
+            return False
+        fast = sum(probe not in self._slow for probe in other)
+        launches = len(own) + len(other)
+        # The search chose the candidate for its luck, so only the baseline's launches there are evidence.
+        if not candidate and not noise.slow_lags(self._searched[False], self._limit):
+            launches += sum(map(len, self._searched[False]))
+        return math.comb(len(other), fast) / math.comb(launches, fast) > _UNLUCKY
 
     def _slow_launches(self, levels: dict[str, float], limit: float) -> list[Probe]:
         """Return the launches that lag their side's fastest by over `limit`, beyond the pair's drift."""
@@ -183,14 +231,6 @@ class Confirmation:
         return None if self.erratic else next((p for p in open_to_repeat if p in self._slow), None)
 
 
-def _failure(own: Sequence[Probe]) -> tuple[Probe | None, bool]:
-    """Return the launch that rules a candidate out, if any, and whether a lone crash awaits its one retry."""
-    failures = [probe for probe in own if probe.outcome in (*FAILED, "not_applied")]
-    if len(failures) == 1 and failures[0].outcome in observations.MAYBE_CHANCE:
-        return None, not any(p.number > failures[0].number and observations.is_timed(p) for p in own)
-    return failures[-1] if failures else None, False
-
-
 def _pairs(launches: Sequence[Probe], candidate: Config) -> list[Pair]:
     abandoned = {p.pair for p in launches if p.flags and p.flags != candidate}
     pairs: dict[int, Pair] = {}
@@ -200,12 +240,9 @@ def _pairs(launches: Sequence[Probe], candidate: Config) -> list[Pair]:
     return list(pairs.values())
 
 
-def confirms(ratio: Ratio | None, min_gain: float) -> bool:
-    return bool(ratio and ratio.interval and ratio.interval[0] > 1 and ratio.estimate >= 1 + min_gain)
-
-
-def refutes(ratio: Ratio | None, min_gain: float) -> bool:
-    return bool(ratio and ratio.interval and ratio.interval[1] < 1 + max(min_gain, 10 * noise.FLOOR))
+def missable(min_gain: float) -> float:
+    """Return the log gain that a study must rule out before it may say that there is none."""
+    return math.log1p(_MISSABLE * max(min_gain, 10 * noise.FLOOR))
 
 
 def detectable(deviation: float, pairs: int, freedom: int) -> float:

@@ -53,24 +53,26 @@ def next_race_launch(surrogate: Surrogate, rng: np.random.Generator) -> tuple[Ro
         unusable = count == 0 and row.tobytes() in observed.tried
         return count < times and not unusable and bool(grid.changes(row)) and _eligible(surrogate, row)
 
+    def without(smaller: Rows) -> tuple[Rows, list[str]]:
+        return smaller, [grid.dimensions[column].name for column in np.flatnonzero(smaller != row)]
+
     row = favourite(surrogate, rng)
     if wanted(row, 1):
         return row, []
-    columns, rows = grid.resets(row)
+    _, rows = grid.resets(row)
     effect, stderr = surrogate.log_cost_difference(rows, row)
     order = np.argsort(effect / stderr)
     weak = order[: np.count_nonzero(effect < _WEAK_Z * stderr)]
     # Flags that came in together cannot be told apart, but one launch can clear them all.
-    for dropped in [columns[weak], *columns[order[effect[order] < _SURE_Z * stderr[order]], None]]:
-        smaller = row.copy()
-        smaller[dropped] = grid.baseline[dropped]
+    lean = np.where((rows[weak] != row).any(axis=0), grid.baseline, row)
+    for smaller in [lean, *rows[order[effect[order] < _SURE_Z * stderr[order]]]]:
         if wanted(smaller, 1) and surrogate.run_probability(smaller[None])[0] > 0.5:
-            return smaller, [grid.dimensions[column].name for column in dropped]
+            return without(smaller)
     if wanted(row, 2):
         return row, []
     for index in order:
         if wanted(rows[index], 1):
-            return rows[index], [grid.dimensions[columns[index]].name]
+            return without(rows[index])
     return next(((rival, []) for rival in surrogate.ranked[:3] if wanted(rival, 2)), None)
 
 

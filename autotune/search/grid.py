@@ -94,10 +94,20 @@ class Grid:
         return np.where(rng.random(rows.shape) < chance, other, rows)
 
     def resets(self, row: Rows) -> tuple[Rows, Rows]:
-        """Return the changed flags' columns, and the row without each of them."""
+        """Return the changed flags' columns, and the row without each of them.
+
+        A flag that the constraints tie to others takes one of them with it or, failing that, two.
+        """
         columns = np.flatnonzero(row != self.baseline)
         rows = np.tile(row, (len(columns), 1))
         rows[np.arange(len(columns)), columns] = self.baseline[columns]
+        for index in [index for index, smaller in enumerate(rows) if not self.allows(smaller)]:
+            for others in itertools.chain(*(itertools.combinations(columns, count) for count in (1, 2))):
+                smaller = rows[index].copy()
+                smaller[list(others)] = self.baseline[list(others)]
+                if self.allows(smaller):
+                    rows[index] = smaller
+                    break
         return columns, rows
 
 

@@ -54,6 +54,11 @@ def without_slow(costs: Sequence[float], limit: float) -> list[float]:
     return [cost for cost in costs if cost - min(costs) <= limit]
 
 
+def slow_lags(groups: Sequence[Sequence[float]], limit: float) -> list[float]:
+    """Return how far each slow launch lags the fastest of its group."""
+    return [cost - min(group) for group in groups for cost in group if cost - min(group) > limit]
+
+
 def pooled(groups: Sequence[Sequence[float]], limit: float) -> Noise:
     """Return the noise within the groups, slow launches aside."""
     return sum((scatter(without_slow(group, limit)) for group in groups), Noise())

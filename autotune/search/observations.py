@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from autotune.records.history import slot_baseline
-from autotune.records.probe import FAILED, Outcome, Probe
+from autotune.records.probe import FAILED, Probe
 from autotune.search import noise
+from autotune.search.chance import Failures
 from autotune.search.grid import Floats, Grid, Mask, Rows
 from autotune.search.noise import Noise
 
-MAYBE_CHANCE: tuple[Outcome, ...] = ("crashed", "timeout")  # a lost connection causes these, as a flag does
 _Scale = tuple[str, int | None]  # a slot, and a confirmation's round: costs compare directly within one
 
 
@@ -46,7 +46,7 @@ def read(grid: Grid, probes: Sequence[Probe]) -> Observations:
     usual = statistics.median(list(slot_levels(probes).values()) or [0.0])
     timed, rows, costs, judged, failed, pending = [], [], [], [], [], []
     tried = {grid.baseline.tobytes()}
-    flukes = _flukes(probes)
+    flukes = Failures(probes).flukes()
     for probe in probes:
         row = grid.encode(probe.flags)
         if row is None or probe.number in flukes:
@@ -89,17 +89,6 @@ def is_timed(probe: Probe) -> bool:
 def slot_levels(probes: Sequence[Probe]) -> dict[str, float]:
     """Return the log cost of each slot's baseline, confirmations aside."""
     return {slot: level for (slot, round), level in _levels(probes).items() if round is None}
-
-
-def _flukes(probes: Sequence[Probe]) -> set[int]:
-    """Return the numbers of lone crashes of configurations that have otherwise run."""
-    crashes = [probe for probe in probes if probe.outcome in MAYBE_CHANCE]
-    return {
-        crash.number
-        for crash in crashes
-        if sum(other.flags == crash.flags for other in crashes) == 1
-        and any(other.flags == crash.flags and is_timed(other) for other in probes)
-    }
 
 
 def _scale(probe: Probe) -> _Scale:

@@ -89,7 +89,8 @@ class Surrogate:
         if self._thorough:
             data = self._data(count, _MOST_FITTED)
             each = int(np.clip(_FINAL_WORK // data.rows.size, *_FINAL_DRAWS))
-            return [draw for seed in range(_FINAL_CHAINS) for draw in mcmc.run(data, each, seed=seed)]
+            chains = min(_FINAL_CHAINS, len(self.grid.sizes))  # they differ in which flags they credit
+            return [draw for seed in range(chains) for draw in mcmc.run(data, each, seed=seed)]
         stride = 1 if count < _MOST_FITTED else 4
         start = max(count - count % (_RESTART * stride), min(count, 4))
         draws = list(mcmc.run(self._data(start, _MOST_FITTED), _DRAWS))
