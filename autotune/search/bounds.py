@@ -118,9 +118,10 @@ class _Fit:
         if not self._freedom or variance > 1e-3 / _RIDGE:
             return Bound(flags, launches=len(launches), needs_baseline=due)
         gain, error = -float(self._effects[columns].sum()), self._deviation * math.sqrt(variance)
-        # Where one launch was slow, it takes more to believe that all of a value's were not.
+        # Where one launch was slow, or all of a value's look so, it takes more to rule out bad luck.
         doubt = min(self._slow, 1)
-        enough = len(launches) >= _LEAST_LAUNCHES + 2 * doubt and self._freedom >= _LEAST_FREEDOM + 3 * doubt
+        least = _LEAST_LAUNCHES + max(2 * doubt, gain < -noise.SLOW)
+        enough = len(launches) >= least and self._freedom >= _LEAST_FREEDOM + 3 * doubt
         most = gain + float(stdtrit(self._freedom, 1 - _TAIL)) * error if enough and bracketed else math.inf
         leads = gain > stdtrit(self._freedom, 1 - _LEAD_TAIL / among) * error
         return Bound(flags, gain, most, bool(leads), len(launches), due)

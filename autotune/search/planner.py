@@ -107,9 +107,9 @@ def conclude(domain: Domain, goal: Goal, probes: Sequence[Probe], *, round: int)
     domain = _without_refused(domain, probes)
     with _THREADS.limit(limits=1, user_api="blas"):
         surrogate = _final_surrogate(Grid(domain), probes, round) if searched else None
-        if confirmation.candidate and not confirmation.failure:
-            if confirmation.ceiling(goal.min_gain) is None:
-                return _of_candidate(surrogate, confirmation, goal.min_gain)
+        stands = confirmation.candidate and not confirmation.failure
+        if stands and confirmation.ceiling(goal.min_gain) is None:
+            return _of_candidate(surrogate, confirmation, goal.min_gain)
         tested = _tested(confirmation)
         found = _bounds(domain, probes, tested, round) if searched else []
         chooses = searched and not tested and _surrogate_chooses(probes, confirmation, round)
