@@ -93,6 +93,8 @@ def _effect(effect: Effect, objective: ObjectiveName, undoes: bool) -> str:
 
 
 def _change(ratio: Ratio, objective: ObjectiveName) -> str:
+    if not ratio.is_measurable:
+        return "not measurable at this noise"
     worse, better = OBJECTIVES[objective].changes
     sign, word = (1, worse) if ratio.estimate >= 1 else (-1, better)
     text = f"{abs(ratio.estimate - 1):.1%} {word}"

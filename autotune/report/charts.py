@@ -111,16 +111,11 @@ def progress(findings: Findings) -> Chart | None:
     x, y = Axis((p.number for p in findings.probes), whole=True), Axis([ordered[0], top, 0.5, -0.5])
     chart = Chart(x.ticks(x.across, "{:.0f}".format), y.ticks(y.down, _signed))
     chart.lines.append(("zero", f"0,{y.down(0)} 100,{y.down(0)}"))
-    best, points = 0.0, [f"0,{y.down(0)}"]
     for probe, change in changes:
         kind = "baseline" if not probe.flags else "winner" if probe.flags == findings.candidate else "other"
         title = f"Probe {probe.number} ({probe.phase}): {words.percent(change / 100)}"
         kind += " beyond" * (change > y.high)
         chart.marks.append(Mark(x.across(probe.number), y.down(change), kind, title))
-        if probe.flags and probe.outcome == "ok" and probe.phase != "confirm" and change < best:
-            points += [f"{x.across(probe.number)},{y.down(end)}" for end in (best, change)]
-            best = change
-    chart.lines.append(("best", " ".join([*points, f"100,{y.down(best)}"])))
     for probe in findings.probes:
         if probe.outcome in (*FAILED, "not_applied"):
             chart.marks.append(

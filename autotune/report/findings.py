@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from autotune.masking import mask_command
+from autotune.measure.outcome import excused
 from autotune.records import history
 from autotune.records.objective import OBJECTIVES
 from autotune.records.preset import Evidence, Preset, Ratio
@@ -84,7 +85,7 @@ class Findings:
         self.measure = OBJECTIVES[self.objective].quantity
         self.stack = setup.survey.stack if setup.survey else setup.machine
 
-        confirmation = Confirmation(self.probes, setup.round)
+        confirmation = Confirmation(excused(self.probes, setup.survey), setup.round)
         chosen = self.preset.flags if self.preset else {}
         self.candidate = chosen or confirmation.candidate or {}
         self.candidate_name = "Preset" if chosen and self.verdict().kind == "improved" else "Candidate"

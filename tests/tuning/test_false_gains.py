@@ -163,10 +163,12 @@ def test_the_screen_explains_its_words_and_a_crash_and_flatters_nothing(search, 
 )
 def test_an_interval_that_says_nothing_is_not_shown(interval, says_something):
     from autotune.cli.closing import _change
+    from autotune.presets import comments
     from autotune.report.words import change
 
     ratio = Ratio(1.3, interval)
-    assert ("%" in _change(ratio), "%" in change(ratio)[0]) == (says_something, says_something)
+    shown = [_change(ratio), change(ratio)[0], comments._change(ratio, "startup")]
+    assert ["%" in text for text in shown] == [says_something] * 3
 
 
 def test_a_gc_interval_longer_than_any_launch_is_not_called_measured(tune, tmp_path):
