@@ -45,11 +45,11 @@ def domain_of(idle: int) -> Domain:
 
 
 def job_of(noise: str, gain: float, deviation: float, seed: int) -> Job:
-    """Return a job whose luck depends on the seed and the probe's number alone."""
+    """Return a job whose luck depends on the seed, the gain and the probe's number alone."""
     draw = random.Random(f"{noise}/{seed}").uniform(-1, 1)
 
     def job(probe: Probe, _: Sequence[Probe]) -> Probe:
-        rng = random.Random(f"{noise}/{seed}/{probe.number}")
+        rng = random.Random(f"{noise}/{seed}/{gain}/{probe.number}")
         if noise == "crashes" and rng.random() < CRASH_RATE:
             return replace(probe, outcome="crashed", duration_s=1.0)
         luck = rng.gauss(0, deviation) + NOISES[noise](rng, probe.number, deviation, draw)

@@ -80,7 +80,7 @@ class Confirmation:
             side: noise.repeats(p for p in earlier if p.flags == (self.candidate if side else {}))
             for side in (False, True)
         }
-        self._limit = limit
+        self._limit, self._in_search = limit, _fastest_ratio(earlier, self.candidate)
         every = groups + noise.repeats(self.launches)
         self._lag = max(noise.slow_lags(every, limit), default=0.0)
         # Slow launches are set aside only while they are rare, and no habit of the candidate's.
@@ -111,7 +111,7 @@ class Confirmation:
         # How the pairs differ from each other shows the noise too, unless the machine drifts.
         between = sum(map(noise.scatter, middles.values()), Noise())
         ratio = _interval(differences, [self._earlier, between], tail)
-        if not (ratio and ratio.interval and self._lag):
+        if not (ratio and ratio.interval):
             return ratio
         # Pairs can agree closely because one side had every slow launch. If that would explain the estimate
         # better than it would overturn it, the interval reaches as far as that explanation.
@@ -120,6 +120,9 @@ class Confirmation:
             low /= factor
         if ratio.estimate < 1 and self._may_all_be_slow(candidate=True):
             high *= factor
+        # The same is likely if the search's fastest launches of the two sides tell a quite different story.
+        if self._in_search and abs(math.log(shift := self._in_search / ratio.estimate)) > self._limit:
+            low, high = min(low, ratio.interval[0] * shift), max(high, ratio.interval[1] * shift)
         return Ratio(ratio.estimate, (low, high))
 
     def confirms(self, min_gain: float, tail: float = _FINAL_TAIL) -> bool:
@@ -231,6 +234,14 @@ class Confirmation:
         return None if self.erratic else next((p for p in open_to_repeat if p in self._slow), None)
 
 
+def _fastest_ratio(probes: Sequence[Probe], candidate: Config) -> float | None:
+    """Return the baseline's least cost over the candidate's, on the slot where the search last ran it."""
+    searched = [probe for probe in probes if probe.phase != "confirm" and probe.outcome == "ok"]
+    slot = next((probe.slot for probe in reversed(searched) if probe.flags == candidate), None)
+    costs = [[p.cost for p in searched if p.cost and (p.slot, p.flags) == (slot, s)] for s in ({}, candidate)]
+    return min(costs[0]) / min(costs[1]) if all(costs) else None
+
+
 def _pairs(launches: Sequence[Probe], candidate: Config) -> list[Pair]:
     abandoned = {p.pair for p in launches if p.flags and p.flags != candidate}
     pairs: dict[int, Pair] = {}
@@ -265,7 +276,7 @@ def _interval(differences: Sequence[float], others: Sequence[Noise], tail: float
     used = noise.scatter([difference / math.sqrt(2) for difference in differences])
     for other in others:
         if used.deviation and other.deviation:
-            low, high = fdtri(used.freedom, other.freedom, [0.01, 0.99])
+            low, high = fdtri(used.freedom, other.freedom, [0.01, 0.95])
             contrast = (used.deviation / other.deviation) ** 2
             if contrast < high and (contrast > low or used.freedom == 1):
                 used += other
