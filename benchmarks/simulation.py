@@ -1,6 +1,7 @@
 """GPU-time against captured gain on an invented training job, for our planner and for its rivals.
 
     python benchmarks/simulation.py [--tuners autotune tpe gp smac one-at-a-time] [--seeds 24]
+        [--cluster dedicated|noisy] [--parts right|wrong|noisy|missing]
 
 `gp` needs torch, and `smac` needs `pip install smac`. Prints one JSON line for each tuner and budget.
 """
@@ -10,30 +11,30 @@ import json
 import statistics
 
 import simulation_rivals
-from simulation_job import STARTUP_S, TrainingJob
+from simulation_job import CLUSTERS, PARTS, TrainingJob
 from simulation_study import simulate
 
 from autotune.records.config import Config
 
 
-def ours(seed: int, budgets: list[int]) -> list[dict[str, float]]:
+def ours(seed: int, budgets: list[int], cluster: str, parts: str) -> list[dict[str, float]]:
     rows = []
     for budget in budgets:
-        job = TrainingJob(seed)
+        job = TrainingJob(seed, cluster, parts)
         study = simulate(job.domain, job, budget, seed=seed)
         confirmed = study.conclusion.verdict == "improved" and job.captured(study.conclusion.flags) > 0
         rows.append(_row(job, study.conclusion.flags, study.slot_s) | {"confirmed": confirmed})
     return rows
 
 
-def rival(name: str, seed: int, budgets: list[int]) -> list[dict[str, float]]:
+def rival(name: str, seed: int, budgets: list[int], cluster: str) -> list[dict[str, float]]:
     """Its probes have a fixed length, and none is spent on a confirmation."""
-    job = TrainingJob(seed)
+    job = TrainingJob(seed, cluster)
     clock = [0.0]
 
     def measure(config: Config) -> float | None:
         steps = job.steps(config, clock[-1])
-        clock.append(clock[-1] + STARTUP_S + sum(steps))
+        clock.append(clock[-1] + job.cluster.startup_s + sum(steps))
         return statistics.fmean(steps[5:]) if steps else None
 
     answers = simulation_rivals.tune(name, job.domain, measure, max(budgets), seed)
@@ -57,12 +58,16 @@ def main() -> None:
     tuners = ["autotune", "tpe", "one-at-a-time", "gp", "smac"]
     parser.add_argument("--tuners", nargs="+", choices=tuners, default=tuners[:3])
     parser.add_argument("--probes", nargs="+", type=int, default=[20, 40, 60, 100])
+    parser.add_argument("--cluster", choices=list(CLUSTERS), default="dedicated")
+    parser.add_argument("--parts", choices=PARTS, default="right")
     parser.add_argument("--seeds", type=int, default=24)
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
     for name in options.tuners:
         studies = [
-            ours(seed, options.probes) if name == "autotune" else rival(name, seed, options.probes)
+            ours(seed, options.probes, options.cluster, options.parts)
+            if name == "autotune"
+            else rival(name, seed, options.probes, options.cluster)
             for seed in range(options.first_seed, options.first_seed + options.seeds)
         ]
         for budget, rows in zip(options.probes, zip(*studies, strict=True), strict=True):

@@ -47,10 +47,14 @@ def reserve(surrogate: Surrogate, probes: Sequence[Probe], total: int, min_gain:
     if before.candidate:
         pairs = max(pairs, before.pairs_to_settle(min_gain) or 0)
     # Three pairs can do without one that had a slow launch. Two need a launch to repeat it.
-    return 2 * pairs + (total >= 60 or (pairs == confirm.LEAST_PAIRS and total >= 16))
+    return 2 * pairs + (
+        total >= 60 or (pairs == confirm.LEAST_PAIRS and total >= (24 if surrogate.extrapolates else 16))
+    )
 
 
-def baseline_due(probes: Sequence[Probe], slot: str, total: int, spare: int) -> str | None:
+def baseline_due(
+    probes: Sequence[Probe], slot: str, total: int, spare: int, *, watch_drift: bool
+) -> str | None:
     """Return why the slot should run its baseline now, or None. The search has `spare` launches left."""
     costs: dict[str, list[float]] = {}
     for probe in probes:
@@ -74,7 +78,8 @@ def baseline_due(probes: Sequence[Probe], slot: str, total: int, spare: int) -> 
         return "shows the noise"
     since = len(here) - 1 - attempts[-1]
     # Each check makes the next wait longer, since a space of harmful flags looks like a slowing machine.
-    if since >= 2 * len(own) and _moved(here[attempts[-1] + 1 :], own[-1], noise.launch_noise(probes)):
+    watching = watch_drift and since >= 2 * len(own)
+    if watching and _moved(here[attempts[-1] + 1 :], own[-1], noise.launch_noise(probes)):
         return "shows any drift"
     aged = since >= _REFRESH_PROBES // 2 and here[-1].started_at - here[attempts[-1]].started_at > _REFRESH_S
     return "shows any drift" if (since >= _REFRESH_PROBES or aged) and spare >= 8 else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from autotune.search.grid import Floats, Grid, Rows
+from autotune.search.grid import Floats, Grid, Rows, combine_moves
 from autotune.search.surrogate import Surrogate
 
 _OPENING = 5  # the configurations to time before the surrogate chooses; with priors, two will do
@@ -53,7 +53,10 @@ def propose(surrogate: Surrogate, rng: np.random.Generator, left: float, total: 
             around = grid.neighbours(rows[starts], rng)
             scores = acquisition(around.reshape(-1, len(grid.sizes))).reshape(around.shape[:2])
             merged = np.concatenate(
-                [_combine(rows[s], values[s], *near) for s, *near in zip(starts, around, scores, strict=True)]
+                [
+                    combine_moves(rows[s], values[s], *near)
+                    for s, *near in zip(starts, around, scores, strict=True)
+                ]
             )
             rows = np.concatenate([rows, *around, merged])
             values = np.concatenate([values, *scores, acquisition(merged)])
@@ -110,17 +113,6 @@ def _prior_bonus(surrogate: Surrogate) -> Floats:
     bonus: Floats = np.where(grid.advised > 0, 0, unadvised) * grid.advised.any()
     bonus[grid.baseline + grid.offsets] = 0
     return bonus * _PRIOR_PROBES / len(surrogate.observed.judged)
-
-
-def _combine(row: Rows, value: float, neighbours: Rows, values: Floats) -> Rows:
-    """Return the row with its best one, two, three... moves made together, to climb many flags at once."""
-    result, current = [row], row
-    for index in np.argsort(-values)[:12]:
-        moved = (neighbours[index] != row) & (current == row)
-        if values[index] > value and moved.any():
-            current = np.where(moved, neighbours[index], current)
-            result.append(current)
-    return np.array(result)
 
 
 def _allowed_best(surrogate: Surrogate, rows: Rows, values: Floats, count: int) -> Rows:

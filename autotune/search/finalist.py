@@ -29,7 +29,10 @@ def winner(surrogate: Surrogate, min_gain: float) -> Rows | None:
     leader: Rows | None = next(filter(grid.allows, changed[np.argsort(_score(surrogate, changed))]), None)
     if leader is None:
         return None
-    row = _core(surrogate, simplify(surrogate, leader, _SAFE, _RISK), _SAFE)
+    if surrogate.extrapolates:
+        row = _assembled(surrogate)
+    else:
+        row = _core(surrogate, simplify(surrogate, leader, _SAFE, _RISK), _SAFE)
     gain, stderr = surrogate.log_cost_difference(grid.baseline[None], row)
     threshold = np.interp(len(observed.costs), *_LEAST_Z) * stderr[0]
     if gain[0] >= math.log1p(min_gain) / 2 and gain[0] > threshold and grid.changes(row):
@@ -78,6 +81,8 @@ def next_race_launch(surrogate: Surrogate, rng: np.random.Generator) -> tuple[Ro
 
 def favourite(surrogate: Surrogate, rng: np.random.Generator) -> Rows:
     """Return the small configuration with the best predicted cost, whether or not it has run."""
+    if surrogate.extrapolates:
+        return _assembled(surrogate)
     row = surrogate.ranked[_score(surrogate, surrogate.ranked).argmin()]
     for _ in range(2):
         rows = np.concatenate([row[None], surrogate.grid.neighbours(row[None], rng)[0]])
@@ -85,6 +90,22 @@ def favourite(surrogate: Surrogate, rng: np.random.Generator) -> Rows:
         better = (rows[i] for i in np.argsort(scores) if scores[i] < scores[0])
         row = next((other for other in better if _eligible(surrogate, other)), row)
     return _core(surrogate, simplify(surrogate, row, 0.6, _RISK / 4), 0.6)
+
+
+def _assembled(surrogate: Surrogate) -> Rows:
+    """Return the best small configuration that can be put together from values that have run."""
+    grid, rng = surrogate.grid, np.random.default_rng(0)
+    has_run = np.zeros(grid.sizes.sum(), dtype=bool)
+    has_run[np.append(surrogate.observed.rows, grid.baseline[None], axis=0) + grid.offsets] = True
+
+    def merit(rows: Rows) -> Floats:
+        usable = has_run[rows + grid.offsets].all(axis=1) & _safe(surrogate, rows, _SAFE)
+        usable &= [row.tobytes() not in surrogate.failed for row in rows]
+        return np.where(usable, -_score(surrogate, rows), -np.inf)
+
+    starts = [grid.baseline, *filter(grid.allows, surrogate.ranked[:2])]
+    ends = grid.stack(grid.climb(start, merit, rng) for start in starts)
+    return np.asarray(ends[merit(ends).argmax()])
 
 
 def simplify(surrogate: Surrogate, start: Rows, safety: float, risk: float) -> Rows:
@@ -174,7 +195,7 @@ def _safe(surrogate: Surrogate, rows: Rows, chance: float) -> Mask:
 
 
 def _score(surrogate: Surrogate, rows: Rows) -> Floats:
-    return surrogate.transform.undo(surrogate.cost.mean(rows).mean(axis=0)) + surrogate.sparsity_penalty(rows)
+    return surrogate.predicted(rows) + surrogate.sparsity_penalty(rows)
 
 
 def _eligible(surrogate: Surrogate, row: Rows) -> bool:

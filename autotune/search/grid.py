@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ Mask = NDArray[np.bool_]
 _PRIOR_ODDS = 2.2  # multiplies a flag's odds of mattering, for each of the first two priors that set it
 _ADVISED_MEAN = -0.4  # the prior mean of a value at unit weight, for each of two priors that set it
 _UNADVISED_MEAN = 0.4  # the same for a value that no prior sets
+_MOST_CLIMBS = 5
 _MOST_MOVES = 12  # of a flag with more values, `neighbours` tries a sample
 
 
@@ -88,6 +89,20 @@ class Grid:
         result[:, np.arange(len(columns)), columns] = (rows[:, columns] + shifts) % sizes
         return result
 
+    def climb(self, row: Rows, score: Callable[[Rows], Floats], rng: np.random.Generator) -> Rows:
+        """Return an allowed row with a higher score, reached by changing a flag or a few at a time."""
+        value = score(row[None])[0]
+        for _ in range(_MOST_CLIMBS):
+            rows = self.neighbours(row[None], rng)[0]
+            values = score(rows)
+            merged = combine_moves(row, value, rows, values)
+            rows, values = np.concatenate([rows, merged]), np.concatenate([values, score(merged)])
+            better = (index for index in np.argsort(-values) if values[index] > value + 1e-9)
+            if (best := next((index for index in better if self.allows(rows[index])), None)) is None:
+                break
+            row, value = rows[best], values[best]
+        return row
+
     def mutate(self, rows: Rows, chance: Floats, rng: np.random.Generator) -> Rows:
         """Return the rows with each flag given another value with the given chance."""
         other = (rows + rng.integers(1, self.sizes, rows.shape)) % self.sizes
@@ -109,6 +124,17 @@ class Grid:
                     rows[index] = smaller
                     break
         return columns, rows
+
+
+def combine_moves(row: Rows, value: float, neighbours: Rows, values: Floats) -> Rows:
+    """Return the row with its best one, two, three... moves made together, to climb many flags at once."""
+    result, current = [row], row
+    for index in np.argsort(-values)[:12]:
+        moved = (neighbours[index] != row) & (current == row)
+        if values[index] > value and moved.any():
+            current = np.where(moved, neighbours[index], current)
+            result.append(current)
+    return np.array(result)
 
 
 def _unranked(dimension: Dimension) -> int | None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autotune.records.history import slot_baseline
+from autotune.records.parts import HIDDEN_COMMUNICATION
 from autotune.records.probe import FAILED, Probe
 from autotune.search import noise
 from autotune.search.chance import Failures
@@ -20,12 +21,13 @@ _Scale = tuple[str, int | None]  # a slot, and a confirmation's round: costs com
 
 @dataclass(frozen=True)
 class Observations:
-    """The probes are held as arrays. The first four have an entry for each timed launch, in order."""
+    """The probes are held as arrays. The first five have an entry for each timed launch, in order."""
 
     rows: Rows
     costs: Floats  # the log of the cost over the slot's baseline
     slots: Rows
     numbers: Rows
+    shares: dict[str, Floats]  # each part's share of the step, and NaN where a launch did not time it
     judged: Rows  # the configurations that are known to run or to fail
     failed: Mask  # which of `judged` failed
     pending: Rows  # the configurations that are running
@@ -73,6 +75,7 @@ def read(grid: Grid, probes: Sequence[Probe]) -> Observations:
             [variances.setdefault(_scale(probe), len(variances)) for probe in timed], dtype=np.intp
         ),
         numbers=np.array([probe.number for probe in timed], dtype=np.intp),
+        shares=_shares(timed),
         judged=grid.stack(judged),
         failed=np.array(failed, dtype=bool),
         pending=grid.stack(pending),
@@ -89,6 +92,12 @@ def is_timed(probe: Probe) -> bool:
 def slot_levels(probes: Sequence[Probe]) -> dict[str, float]:
     """Return the log cost of each slot's baseline, confirmations aside."""
     return {slot: level for (slot, round), level in _levels(probes).items() if round is None}
+
+
+def _shares(timed: Sequence[Probe]) -> dict[str, Floats]:
+    names = dict.fromkeys(name for probe in timed for name in probe.parts if name != HIDDEN_COMMUNICATION)
+    steps = np.array([probe.step_time_s or np.nan for probe in timed])
+    return {name: np.array([probe.parts.get(name, np.nan) for probe in timed]) / steps for name in names}
 
 
 def _scale(probe: Probe) -> _Scale:

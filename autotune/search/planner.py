@@ -15,6 +15,7 @@ from autotune.records.preset import Effect, Ratio, Verdict
 from autotune.records.probe import Phase, Probe
 from autotune.search import bounds, budget, confirm, explore, finalist, noise, observations
 from autotune.search.bounds import Bound
+from autotune.search.by_parts.model import PartsSurrogate, modelled_parts
 from autotune.search.chance import Failures
 from autotune.search.confirm import Confirmation
 from autotune.search.grid import Grid
@@ -145,11 +146,11 @@ def _search(
     newcomer = working > 0 and all(probe.slot != slot for probe in probes)
     if newcomer and working >= budget.most_slots(total):  # before any model: such slots ask again and again
         return "wait"
-    surrogate = Surrogate(grid, observations.read(grid, probes))
+    surrogate = _surrogate(grid, probes)
     spare = left - budget.reserve(surrogate, probes, total, goal.min_gain, round)
     if spare <= 0:
         return None
-    if reason := budget.baseline_due(probes, slot, total, spare):
+    if reason := budget.baseline_due(probes, slot, total, spare, watch_drift=not surrogate.extrapolates):
         if newcomer and working >= spare:
             return "wait"
         return Launch("baseline", {}, label=reason)
@@ -157,7 +158,7 @@ def _search(
     for flags in Failures(probes).to_retry():
         if flags not in running and grid.decode(grid.nearest(flags)) == flags and grid.domain.allows(flags):
             return Launch("race", flags, label="repeats a crash that may be chance")
-    racing = budget.race_launches(total)
+    racing = max(budget.race_launches(total) - surrogate.extrapolates, 0)
     raced = len(counted([p for p in probes if p.phase in ("race", "simplify") and p.round == round]))
     if spare > racing or len(surrogate.observed.tried) < 3:
         if launch := _prior(surrogate, probes, total):
@@ -195,7 +196,13 @@ def _final_surrogate(grid: Grid, probes: Sequence[Probe], round: int) -> Surroga
         if probe.outcome != "running"
         and not (probe.phase == "confirm" and probe.round == round and probe.cost)
     ]
-    return Surrogate(grid, observations.read(grid, kept), thorough=True)
+    return _surrogate(grid, kept, thorough=True)
+
+
+def _surrogate(grid: Grid, probes: Sequence[Probe], thorough: bool = False) -> Surrogate:
+    observed = observations.read(grid, probes)
+    kind = PartsSurrogate if modelled_parts(grid, observed) else Surrogate
+    return kind(grid, observed, thorough=thorough)
 
 
 def _without_refused(domain: Domain, probes: Sequence[Probe]) -> Domain:

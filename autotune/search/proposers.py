@@ -21,6 +21,8 @@ from optuna.trial import FrozenTrial, TrialState
 from autotune.errors import InputError, suggest
 from autotune.records.config import Dimension
 from autotune.search import explore
+from autotune.search.by_parts import design
+from autotune.search.by_parts.model import PartsSurrogate
 from autotune.search.explore import Proposal
 from autotune.search.grid import Rows
 from autotune.search.surrogate import Surrogate
@@ -68,7 +70,10 @@ class SurrogateProposer:
     seed: int
 
     def propose(self, surrogate: Surrogate, number: int, left: int, total: int) -> Proposal | None:
-        return explore.propose(surrogate, np.random.default_rng([self.seed, number]), left, total)
+        rng = np.random.default_rng([self.seed, number])
+        if isinstance(surrogate, PartsSurrogate):
+            return design.propose(surrogate, rng)
+        return explore.propose(surrogate, rng, left, total)
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,9 @@ class CostTransform:
 class Surrogate:
     """A surrogate fits its models on first use. `thorough` takes more draws, for choices that are final."""
 
+    extrapolates = False
+    """Whether it knows the flags well enough apart to recommend a combination that has not run."""
+
     def __init__(self, grid: Grid, observed: Observations, *, thorough: bool = False) -> None:
         self.grid, self.observed, self._thorough = grid, observed, thorough
 
@@ -119,12 +122,20 @@ class Surrogate:
         judged, failed = self.observed.judged, self.observed.failed
         if not failed.any():
             return None
-        matters = 1 - self._idle if len(self.observed.costs) else np.ones(len(self.grid.sizes))
+        matters = (
+            1 - self._idle
+            if len(self.observed.costs) and not self.extrapolates
+            else np.ones(len(self.grid.sizes))
+        )
         return Crashes(self.grid, judged[~failed], judged[failed], matters)
 
     def run_probability(self, rows: Rows) -> Floats:
         """Return the probability that each configuration does not fail."""
         return self._crashes.run_probability(rows) if self._crashes else np.ones(len(rows))
+
+    def predicted(self, rows: Rows) -> Floats:
+        """Return the log cost that is expected of each configuration."""
+        return self.transform.undo(self.cost.mean(rows).mean(axis=0))
 
     def log_cost_difference(self, rows: Rows, reference: Rows) -> tuple[Floats, Floats]:
         """Return the mean and standard error of each row's log cost less the reference's."""
@@ -137,8 +148,7 @@ class Surrogate:
     @cached_property
     def best_gain(self) -> float:
         """Return the log cost that the leader, the first of `ranked`, saves over the baseline."""
-        means = self.cost.mean(np.concatenate([self.grid.baseline[None], self.ranked[:1]]))
-        costs = self.transform.undo(means.mean(axis=0))
+        costs = self.predicted(np.concatenate([self.grid.baseline[None], self.ranked[:1]]))
         return float(costs[0] - costs[-1])
 
     @cached_property
@@ -182,7 +192,7 @@ class Surrogate:
         rows = self.grid.stack(row for key, row in distinct.items() if key not in self.failed)
         if not len(rows):
             return rows
-        return rows[np.argsort(self.cost.mean(rows).mean(axis=0), kind="stable")]
+        return rows[np.argsort(self.predicted(rows), kind="stable")]
 
 
 def _thin(values: Floats, most: int) -> Rows:

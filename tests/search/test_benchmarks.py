@@ -23,5 +23,5 @@ def test_the_simulated_job_has_the_stated_gain_and_rivals_find_some_of_it():
     job = TrainingJob(0)
     assert job.captured({}) == 0
     for name in ("tpe", "one-at-a-time"):
-        (row,) = simulation.rival(name, 0, [30])
+        (row,) = simulation.rival(name, 0, [30], "noisy")
         assert 0 < row["captured"] <= 1

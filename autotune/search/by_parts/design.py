@@ -1,0 +1,50 @@
+"""This module chooses the launch that tells most about every part at once."""
+
+import numpy as np
+
+from autotune.search import explore
+from autotune.search.by_parts.model import PartsSurrogate
+from autotune.search.explore import Proposal
+from autotune.search.grid import Floats, Rows
+
+_STARTS = 2
+_CHANGE_COST = 0.05  # in nats, for each flag that a launch changes
+_GREED = 10.0  # the nats that a unit of log cost is worth
+_UNTRIED_HAZARD = 0.02  # the chance that a value which has never run fails
+_LEAST_NOISE = 0.002  # as a share of the step: knowing an effect better than this is worth little
+# A failure broke one of its suspects for certain, which the crash model's independent rules understate.
+_SUSPECT_WEIGHT = 1.5
+
+
+def propose(surrogate: PartsSurrogate, rng: np.random.Generator) -> Proposal | None:
+    """Return the untried configuration with the most information, allowing for its cost and its risk."""
+    grid, observed, patterns = surrogate.grid, surrogate.observed, surrogate.patterns
+    centre = patterns.present(observed.rows).mean(axis=0)
+    running = patterns.present(observed.pending) - centre
+    spreads = [_spread(covariance, noise, running) for covariance, noise in surrogate.on_parts]
+    stacked = np.concatenate(spreads, axis=1, dtype=np.float32)
+    untried = np.ones(grid.sizes.sum(), dtype=bool)
+    untried[np.append(observed.rows, grid.baseline[None], axis=0) + grid.offsets] = False
+
+    def worth(rows: Rows) -> Floats:
+        apart = (patterns.present(rows) - centre).astype(np.float32)
+        variances = np.einsum("rkp,rp->rk", (apart @ stacked).reshape(len(rows), len(spreads), -1), apart)
+        information = np.log1p(variances.clip(min=0)).sum(axis=1) / 2
+        chance = 1 + _SUSPECT_WEIGHT * np.log(surrogate.run_probability(rows) + 1e-9)
+        value = chance * np.exp(-_UNTRIED_HAZARD * untried[rows + grid.offsets].sum(axis=1)) * information
+        value -= _GREED * surrogate.predicted(rows) + _CHANGE_COST * grid.changes(rows)
+        return np.where([row.tobytes() in observed.tried for row in rows], -np.inf, value)
+
+    starts = grid.mutate(np.tile(grid.baseline, (_STARTS, 1)), np.array(0.3), rng)
+    ends = grid.stack(grid.climb(explore.repair(grid, row, rng), worth, rng) for row in starts)
+    best_first = ends[np.argsort(-worth(ends))]
+    return explore.first_new(surrogate, best_first) or explore.anything_new(surrogate, rng)
+
+
+def _spread(covariance: Floats, noise: float, running: Floats) -> Floats:
+    """Return a part's covariance in units of its noise, as it will be once the running launches are in."""
+    noise += _LEAST_NOISE**2
+    for launch in running:
+        shared = covariance @ launch
+        covariance = covariance - np.outer(shared, shared) / (noise + launch @ shared)
+    return covariance / noise

@@ -1,0 +1,65 @@
+"""The search on a job whose parts are timed. The job has three parts, with six flags for each."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from simulation_study import simulate
+
+from autotune.records.config import Dimension, Domain
+from autotune.search import observations
+from autotune.search.by_parts.model import modelled_parts
+from autotune.search.grid import Grid
+
+pytestmark = pytest.mark.slow
+SHARES = {"gemm": 0.5, "attention": 0.2, "communication": 0.2}
+DOMAIN = Domain(
+    tuple(Dimension(f"{p}{i}", (None, "1"), None, acts_on=(p,)) for p in SHARES for i in range(6))
+)
+
+
+def job_with(effects, hidden=None, seed=0, timed=True):
+    """`effects` gives what a flag adds to each part, and `hidden` what it adds to a part's timer alone."""
+    rng = np.random.default_rng(seed)
+
+    def added(table, flags, part):
+        return sum((table or {}).get(flag, {}).get(part, 0) for flag in flags)
+
+    def job(probe, _):
+        times = {p: (s + added(effects, probe.flags, p)) * rng.lognormal(0, 0.002) for p, s in SHARES.items()}
+        step = sum(times.values()) + 0.1 + added(effects, probe.flags, "untimed")
+        parts = {part: time + added(hidden, probe.flags, part) for part, time in times.items()}
+        parts = parts if timed and probe.phase != "confirm" else {}
+        return replace(probe, outcome="ok", cost=step, step_time_s=step, parts=parts, duration_s=1.0)
+
+    return job
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_gain_in_each_part_is_found_and_no_idle_flag_is_kept(seed):
+    effects = {"gemm1": {"gemm": -0.02}, "attention4": {"attention": -0.015}}
+    effects |= {"communication2": {"communication": -0.01}, "gemm3": {"gemm": 0.03}}
+    end = simulate(DOMAIN, job_with(effects, seed=seed), 18, seed=seed).conclusion
+    assert (end.verdict, set(end.flags)) == ("improved", {"gemm1", "attention4", "communication2"})
+
+
+def test_a_flag_that_slows_another_part_by_more_is_left_out():
+    effects = {"communication0": {"communication": -0.03, "gemm": 0.05}, "attention1": {"attention": -0.02}}
+    assert set(simulate(DOMAIN, job_with(effects), 18).conclusion.flags) == {"attention1"}
+
+
+def test_a_timer_that_the_step_does_not_wait_for_wins_nothing():
+    job = job_with({"gemm2": {"gemm": -0.02}}, hidden={"communication5": {"communication": -0.08}})
+    assert set(simulate(DOMAIN, job, 18).conclusion.flags) == {"gemm2"}
+
+
+@pytest.mark.parametrize("where", ["attention", "untimed"])
+def test_a_flag_that_acts_where_it_was_not_declared_is_found(where):
+    end = simulate(DOMAIN, job_with({"gemm4": {where: -0.03}}), 18).conclusion
+    assert (end.verdict, set(end.flags)) == ("improved", {"gemm4"})
+
+
+@pytest.mark.parametrize(("timed", "modelled"), [(True, list(SHARES)), (False, [])])
+def test_parts_are_modelled_only_where_they_are_timed(timed, modelled):
+    probes = simulate(DOMAIN, job_with({}, timed=timed), 4).probes
+    assert sorted(modelled_parts(Grid(DOMAIN), observations.read(Grid(DOMAIN), probes))) == sorted(modelled)
