@@ -12,8 +12,6 @@ _CHANGE_COST = 0.05  # in nats, for each flag that a launch changes
 _GREED = 10.0  # the nats that a unit of log cost is worth
 _UNTRIED_HAZARD = 0.02  # the chance that a value which has never run fails
 _LEAST_NOISE = 0.002  # as a share of the step: knowing an effect better than this is worth little
-# A failure broke one of its suspects for certain, which the crash model's independent rules understate.
-_SUSPECT_WEIGHT = 1.5
 
 
 def propose(surrogate: PartsSurrogate, rng: np.random.Generator) -> Proposal | None:
@@ -30,7 +28,7 @@ def propose(surrogate: PartsSurrogate, rng: np.random.Generator) -> Proposal | N
         apart = (patterns.present(rows) - centre).astype(np.float32)
         variances = np.einsum("rkp,rp->rk", (apart @ stacked).reshape(len(rows), len(spreads), -1), apart)
         information = np.log1p(variances.clip(min=0)).sum(axis=1) / 2
-        chance = 1 + _SUSPECT_WEIGHT * np.log(surrogate.run_probability(rows) + 1e-9)
+        chance = surrogate.run_probability(rows)
         value = chance * np.exp(-_UNTRIED_HAZARD * untried[rows + grid.offsets].sum(axis=1)) * information
         value -= _GREED * surrogate.predicted(rows) + _CHANGE_COST * grid.changes(rows)
         return np.where([row.tobytes() in observed.tried for row in rows], -np.inf, value)

@@ -10,7 +10,7 @@ from autotune.search.grid import Floats, Grid, Rows
 
 _VALUE = 0.25  # the odds that one value has an effect of its own
 _ANY_VALUE = 0.06  # that all of a flag's values share one
-_SLOPE = 0.15  # that the effect of an ordered flag grows with its distance from the baseline
+_SLOPE = 0.3  # that the effect of an ordered flag grows with its distance from the baseline
 _PAIR = 0.004  # that either of two flags of a part has one effect, and the same that it takes both
 _MOST_PAIRS = 80
 _MOST_VALUES = 8  # a flag with more values has the odds of one with this many
