@@ -14,6 +14,14 @@ os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 os.environ["OMP_NUM_THREADS"] = "1"  # spinning threads crawl when tests share the cores
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test is slow if it starts the real command, a system program or a framework."""
+    for item in items:
+        if {"cli", "require"} & set(item.fixturenames) or {"frameworks", "gpu"} & set(item.keywords):
+            item.add_marker("slow")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch
