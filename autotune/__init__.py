@@ -8,20 +8,33 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from autotune.api import tune
+    from autotune.api import export, load_probes, tune, verify
     from autotune.errors import AutotuneError
     from autotune.presets.applying import apply
     from autotune.presets.reading import load_preset
     from autotune.records.preset import Preset
 
-__all__ = ["AutotuneError", "Preset", "apply", "load_preset", "step", "tune"]
+__all__ = [
+    "AutotuneError",
+    "Preset",
+    "apply",
+    "export",
+    "load_preset",
+    "load_probes",
+    "step",
+    "tune",
+    "verify",
+]
 
 _HOMES = {
     "AutotuneError": "errors",
     "Preset": "records.preset",
     "apply": "presets.applying",
+    "export": "api",
     "load_preset": "presets.reading",
+    "load_probes": "api",
     "tune": "api",
+    "verify": "api",
 }
 
 

@@ -1,16 +1,27 @@
-"""A search from Python."""
+"""Searching, verifying and exporting from Python."""
 
+import contextlib
+import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from optuna.samplers import BaseSampler
 
 from autotune.errors import InputError, suggest
+from autotune.masking import mask
 from autotune.options import OPTIONS, request_of
+from autotune.presets.exports.formats import export_preset
+from autotune.presets.reading import load_preset
 from autotune.records.preset import Preset
+from autotune.records.probe import Probe
+from autotune.study.store import Study
 from autotune.tuning.progress import Progress
+from autotune.tuning.scratch import scratch_study
 from autotune.tuning.search import search
+from autotune.tuning.verify import Verification
+from autotune.tuning.verify import verify as run_verify
 
 
 def tune(command: Sequence[str] = (), *, study: str | Path | None = None, **options: Any) -> Preset:
@@ -20,16 +31,61 @@ def tune(command: Sequence[str] = (), *, study: str | Path | None = None, **opti
     `sampler` may also be any Optuna `BaseSampler`. Progress goes to the logger "autotune". Raises
     AutotuneError where the command would fail.
     """
-    for name, value in {"command": command, **options}.items():
-        if name != "command" and name not in OPTIONS:
-            raise TypeError(f"tune() has no option {name!r}.{suggest(name, OPTIONS)}")
-        if (name == "command" or OPTIONS[name].type == list[str]) and isinstance(value, (str, Path)):
-            raise InputError(f"{name} takes a list, not one string.")
-        if isinstance(value, Mapping):
-            options[name] = [f"{key}={item}" for key, item in value.items()]
+    options = _checked("tune", "search", command, options)
     sampler = None if isinstance(options.get("sampler"), str) else options.pop("sampler", None)
     if sampler is not None and not isinstance(sampler, BaseSampler):
         raise InputError(f"sampler takes a name or an Optuna sampler, not {sampler!r}.")
     return search(
         request_of(command, options), Path(study) if study else None, Progress(), (), sampler
     ).preset
+
+
+def verify(
+    preset: Preset | str | Path,
+    command: Sequence[str] = (),
+    *,
+    study: str | Path | None = None,
+    **options: Any,
+) -> Verification:
+    """Measure a preset against today's baseline, as `autotune verify` does with the same options.
+
+    The result's `measured` is a preset with today's verdict and evidence, and `original` is the evidence that
+    the preset came with. `dead` gives the lines that do nothing now, and `changes` how the stack differs.
+    """
+    options, loaded = _checked("verify", "verify", command, options), _loaded(preset)
+    options["objective"] = options.get("objective") or (loaded.evidence and loaded.evidence.objective)
+    request = request_of(command, options)
+    with contextlib.nullcontext(Path(study)) if study else scratch_study("verify") as folder:
+        return run_verify(loaded, request, folder, Progress())
+
+
+def export(preset: Preset | str | Path, format: str) -> str:
+    """Return the text that `autotune export --format` prints. Warnings go to the logger "autotune"."""
+    text, warnings = export_preset(_loaded(preset), format)
+    for warning in warnings:
+        logging.getLogger("autotune").warning("%s", mask(warning))
+    return text
+
+
+def load_probes(study: str | Path) -> list[Probe]:
+    """Return a study's probes by number, each with the absolute path of its log. The search may still run."""
+    opened = Study.open(Path(study).expanduser().absolute())
+    return [replace(probe, log=str(opened.folder / probe.log)) for probe in opened.probes]
+
+
+def _loaded(preset: Preset | str | Path) -> Preset:
+    return preset if isinstance(preset, Preset) else load_preset(preset)
+
+
+def _checked(function: str, like: str, command: Sequence[str], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a function's options as the command `like` would get them, or raise for one that it lacks."""
+    known = [name for name, option in OPTIONS.items() if like in option.commands.split()]
+    for name, value in {"command": command, **options}.items():
+        if name != "command" and name not in known:
+            raise TypeError(f"{function}() has no option {name!r}.{suggest(name, known)}")
+        if (name == "command" or OPTIONS[name].type == list[str]) and isinstance(value, (str, Path)):
+            raise InputError(f"{name} takes a list, not one string.")
+    return {
+        name: [f"{key}={item}" for key, item in value.items()] if isinstance(value, Mapping) else value
+        for name, value in options.items()
+    }

@@ -3,6 +3,7 @@
 import importlib
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -16,6 +17,9 @@ _COMMANDS = (
     "profile",
     "resume",
     "status",
+    "logs",
+    "list_studies",
+    "compare",
     "report",
     "export",
     "patch",
@@ -40,7 +44,24 @@ for _name in _COMMANDS:
     if isinstance(_command, typer.Typer):
         app.add_typer(_command, name=_name)
     else:
-        app.command()(_command)
+        app.command("list" if _name == "list_studies" else None)(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from autotune.versions import installed
+
+        print(f"autotune {installed('autotune-flags') or '(not installed, so its version is unknown)'}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _stop(number: int, _: object) -> None:

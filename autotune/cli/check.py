@@ -18,9 +18,9 @@ def check(
     **given: Any,
 ) -> None:
     """Launch a job once: can it be tuned, at what cost, and where?"""
-    from autotune.cli.scratch import scratch_study
     from autotune.cli.screen import Screen
     from autotune.tuning.check import check as run_check
+    from autotune.tuning.scratch import scratch_study
 
     request = request_of(command, given)
     with scratch_study("check") as folder, Screen() as screen:

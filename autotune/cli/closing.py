@@ -44,7 +44,12 @@ def verification_lines(verification: Verification) -> Iterator[str]:
     preset = verification.measured
     evidence = preset.evidence or Evidence()
     yield from ("", evidence.summary.replace("Keep your defaults", "The preset does not gain here"), "")
-    yield from _figures(preset, evidence)
+    figures = list(_figures(preset, evidence))
+    if (then := verification.original) and then.speedup:
+        other = f", in {OBJECTIVES[then.objective].quantity}" * (then.objective != evidence.objective)
+        original = _row("Originally", units.speedup(then.speedup, then.interval) + other)
+        figures.insert(1 if evidence.interval else 0, original)
+    yield from figures
     for position, change in enumerate(verification.changes):
         yield _row("" if position else "Stack", change)
     for position, (name, reason) in enumerate(verification.dead.items()):
@@ -56,10 +61,9 @@ def verification_lines(verification: Verification) -> Iterator[str]:
 
 def _figures(preset: Preset, evidence: Evidence) -> Iterator[str]:
     if evidence.speedup and evidence.interval:
-        low, high = evidence.interval
         name = "Memory ratio" if OBJECTIVES[evidence.objective].is_memory else "Speed-up"
         whose = ", for the best candidate" if preset.verdict == "no_gain" else ""
-        yield _row(name, f"{evidence.speedup:.3f}x (95% interval {low:.3f} to {high:.3f}){whose}")
+        yield _row(name, units.speedup(evidence.speedup, evidence.interval) + whose)
     for objective, other in OBJECTIVES.items():
         if (ratio := evidence.others.get(objective)) and ratio.interval:
             inverse = Ratio(1 / ratio.estimate, (1 / ratio.interval[1], 1 / ratio.interval[0]))

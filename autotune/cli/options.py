@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +12,7 @@ from autotune.options import OPTIONS, flag_of
 Command = Annotated[
     list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Your own job.", show_default=False)
 ]
+StudyFolder = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.", show_default=False)]
 
 
 def option(metavar: str, text: str, *names: str, **limits: Any) -> Any:

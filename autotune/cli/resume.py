@@ -1,19 +1,14 @@
 """`autotune resume`"""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from autotune.cli.options import with_options
+from autotune.cli.options import StudyFolder, with_options
+from autotune.cli.terminal import show
 from autotune.options import request_of
 
 
 @with_options
-def resume(
-    study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.", show_default=False)],
-    **given: Any,
-) -> None:
+def resume(study: StudyFolder, **given: Any) -> None:
     """Continue a study, or extend it with a larger budget."""
     from autotune.cli.closing import closing_lines
     from autotune.cli.screen import Screen
@@ -21,4 +16,4 @@ def resume(
 
     with Screen() as screen:
         result = run_resume(study, request_of((), given), screen)
-    print(*closing_lines(result), sep="\n")
+    show(closing_lines(result))

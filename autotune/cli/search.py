@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from autotune.cli.options import Command, option, with_options
+from autotune.cli.terminal import show
 from autotune.errors import InputError
 from autotune.options import request_of
 
@@ -15,7 +16,10 @@ from autotune.options import request_of
 def search(
     command: Command = None,
     study: Annotated[Path | None, option("DIR", "Where the study is kept. Default: under studies/.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and launch nothing.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Price the plan, and launch nothing.")] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Name every flag and value in the plan.")
+    ] = False,
     stack: Annotated[str | None, option("NAME|FILE", "Plan for a described stack, such as 8xh100.")] = None,
     **given: Any,
 ) -> None:
@@ -28,10 +32,12 @@ def search(
     if dry_run:
         from autotune.tuning.dry_run import plan
 
-        print(*plan(request, stack), sep="\n")
+        show(list(plan(request, stack, verbose)))
         return
     if stack:
         raise InputError("--stack describes a machine for --dry-run. A real search looks for itself.")
+    if verbose:
+        raise InputError("--verbose belongs with --dry-run. After a search, the report names every flag.")
 
     from autotune.cli.closing import closing_lines
     from autotune.cli.screen import Screen
@@ -39,4 +45,4 @@ def search(
 
     with Screen() as screen:
         result = run_search(request, study, screen, ["autotune", *sys.argv[1:]])
-    print(*closing_lines(result), sep="\n")
+    show(closing_lines(result))

@@ -3,10 +3,11 @@
 import json
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from autotune.cli.options import StudyFolder
 
 _SHOWN = 40
 _FIELDS = (
@@ -28,7 +29,7 @@ _FIELDS = (
 
 
 def status(
-    study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.", show_default=False)],
+    study: StudyFolder,
     as_json: Annotated[bool, typer.Option("--json", help="Print every probe, as JSON.")] = False,
 ) -> None:
     """Show a study's state and its probes. Works beside a running search."""

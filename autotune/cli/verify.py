@@ -27,9 +27,10 @@ def verify(
     With no budget it takes up to 15 launches. The exit code is 1 unless the gain is confirmed.
     """
     from autotune.cli.closing import verification_lines
-    from autotune.cli.scratch import scratch_study
     from autotune.cli.screen import Screen
+    from autotune.cli.terminal import show
     from autotune.presets.reading import load_preset
+    from autotune.tuning.scratch import scratch_study
     from autotune.tuning.verify import verify as run_verify
 
     loaded = load_preset(preset)
@@ -37,6 +38,6 @@ def verify(
     request = request_of(command, given | {"objective": objective})
     with contextlib.nullcontext(study) if study else scratch_study("verify") as folder, Screen() as screen:
         verification = run_verify(loaded, request, folder, screen)
-    print(*verification_lines(verification), sep="\n")
+    show(verification_lines(verification))
     if verification.measured.verdict != "improved":
         raise typer.Exit(1)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotune.errors import InputError, suggest
 from autotune.flags.conditions import STACK_FIELDS, VERSIONS
@@ -14,13 +14,31 @@ from autotune.records.stack import FACTS, FRAMEWORKS, Stack
 from autotune.scalars import boolean, number
 from autotune.versions import installed, release
 
+
+class _Gpu(NamedTuple):
+    name: str
+    pattern: str
+    """Finds it in a name as the driver gives it, or as a person types it."""
+    capability: str
+    memory_gib: float
+    """Roughly what torch can use."""
+    per_node: int = 8
+    nvlink: bool = True
+
+
 _GPUS = {
-    "a100": ("8.0", 79.2),
-    "h100": ("9.0", 79.2),
-    "h200": ("9.0", 139.8),
-    "b200": ("10.0", 178.4),
+    "a100-40gb": _Gpu("A100-40GB", r"a100(?!\d).*40 ?g", "8.0", 39.4),
+    "a100": _Gpu("A100", r"a100(?!\d)", "8.0", 79.2),
+    "l40s": _Gpu("L40S", "l40s", "8.9", 44.4, nvlink=False),
+    "rtx4090": _Gpu("RTX 4090", "4090", "8.9", 23.5, nvlink=False),
+    "h100": _Gpu("H100", "h100", "9.0", 79.2),
+    "gh200": _Gpu("GH200", "gh200", "9.0", 94.5, per_node=4),
+    "h200": _Gpu("H200", "h200", "9.0", 139.8),
+    "gb200": _Gpu("GB200", "gb200", "10.0", 184.3, per_node=4),
+    "b200": _Gpu("B200", "b200", "10.0", 178.4),
 }
-"""Compute capability, and roughly the GiB that torch can use."""
+"""The first whose pattern matches counts."""
+_OTHER_NAMES = {"a10080gb": "a100", "a10040gb": "a100-40gb", "a10040g": "a100-40gb", "4090": "rtx4090"}
 _BUNDLED = {
     (2, 6): ("12.4", "2.21.5"),
     (2, 7): ("12.6", "2.26.2"),
@@ -44,12 +62,12 @@ _CHOICES = {
 
 
 def load_stack(name_or_file: str, torch: str | None = None) -> Stack:
-    """Return the stack of `cpu`, of a name such as `32xh100` (8 GPUs a node), or of a YAML file.
+    """Return the stack of `cpu`, of a name such as `32xh100`, or of a YAML file.
 
     A name describes hardware only, and takes the software that is installed. `torch` overrides either.
     """
     file = Path(name_or_file)
-    named = re.fullmatch(r"(?:([1-9][0-9]{0,5})x)?(\w+)", name_or_file.lower())
+    named = re.fullmatch(r"(?:([1-9][0-9]{0,5})x)?([\w -]+)", name_or_file.lower())
     with reading(name_or_file):
         stack = _named(name_or_file, *named.groups()) if named and not file.is_file() else _read(file)
     return _completed(replace(stack, torch=torch or stack.torch))
@@ -106,16 +124,17 @@ def _named(name: str, digits: str | None, model: str) -> Stack:
     torch = (here.torch or "").partition("+")[0]
     if name.lower() == "cpu":
         return Stack(device="cpu", nodes=1, gpus_per_node=0, torch=torch)
-    if model not in _GPUS:
-        hint = suggest(name, [*(f"{digits or 8}x{gpu}" for gpu in _GPUS), "cpu"])
+    model = re.sub(r"[ _-]", "", model)
+    if not (gpu := _GPUS.get(_OTHER_NAMES.get(model, model))):
+        hint = suggest(name, [*(f"{digits or 8}x{known}" for known in _GPUS), "cpu"])
         raise InputError(f"{name} is no file and no known stack.{hint}")
     count = int(digits or 1)
-    if count > 8 and count % 8:
-        raise InputError(f"{name} is not a whole number of 8-GPU nodes. Describe it in a file.")
-    nodes = max(count // 8, 1)
-    facts = {"nvlink": "true"} | ({"network": "ib"} if nodes > 1 else {})
+    if count > gpu.per_node and count % gpu.per_node:
+        raise InputError(f"{name} is not a whole number of {gpu.per_node}-GPU nodes. Describe it in a file.")
+    nodes = max(count // gpu.per_node, 1)
+    facts = {"nvlink": str(gpu.nvlink).lower()} | ({"network": "ib"} if nodes > 1 else {})
     return Stack(
-        gpu=model.upper(),
+        gpu=gpu.name,
         nodes=nodes,
         gpus_per_node=count // nodes,
         torch=torch,
@@ -151,8 +170,8 @@ def _completed(stack: Stack) -> Stack:
     """Return the stack with what follows from the GPU's name and torch's version filled in."""
     if stack.device == "cpu" or not (stack.device or stack.gpu or stack.gpus_per_node or stack.capability):
         return stack
-    model = next((model for model in _GPUS if model in (stack.gpu or "").lower()), "")
-    capability, memory = _GPUS.get(model, (None, None))
+    gpu = next((gpu for gpu in _GPUS.values() if re.search(gpu.pattern, stack.gpu or "", re.I)), None)
+    capability, memory = (gpu.capability, gpu.memory_gib) if gpu else (None, None)
     cuda, nccl = _bundled_with(stack.torch)
     nodes = stack.nodes or 1
     return replace(

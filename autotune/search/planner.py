@@ -129,10 +129,15 @@ def paired_ratio(
 
 def detectable_gain(probes: Sequence[Probe], left: int) -> float | None:
     """Return the least gain, as a fraction, that the confirmation would confirm four times out of five."""
-    total = len(counted(probes)) + left
     deviation = noise.launch_noise(probes)
+    return None if deviation is None else detectable_at(deviation, left, len(counted(probes)))
+
+
+def detectable_at(deviation: float, left: int, done: int = 0) -> float | None:
+    """Return the same for a given noise, or None if the launches that are left cannot confirm anything."""
+    total = done + left
     pairs = min(budget.most_pairs(total), left // 2)
-    if deviation is None or pairs < confirm.LEAST_PAIRS:
+    if pairs < confirm.LEAST_PAIRS:
         return None
     return math.expm1(confirm.detectable(deviation, pairs, pairs + budget.race_launches(total) // 2))
 

@@ -2,8 +2,10 @@
 
 import os
 import shlex
+import shutil
 import textwrap
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from autotune.executors.local import local_stack
@@ -11,10 +13,12 @@ from autotune.flags.binding import bind
 from autotune.flags.loading import load_space
 from autotune.flags.stacks import load_stack
 from autotune.records import units
+from autotune.records.config import Domain
 from autotune.records.stack import Stack
 from autotune.records.study import Request
 from autotune.tuning import breakdown, messages
 from autotune.tuning.budget import in_force
+from autotune.tuning.price import Price
 from autotune.tuning.setup import (
     ceilings_for,
     check_request,
@@ -26,8 +30,12 @@ from autotune.tuning.setup import (
     workload_for,
 )
 
+_FEW = 12
+"""Up to this many flags are shown in full without `--verbose`."""
+_REASONS = 4
 
-def plan(request: Request, described: str | None) -> Iterator[str]:
+
+def plan(request: Request, described: str | None, verbose: bool = False) -> Iterator[str]:
     check_request(request, launching=False)
     space = bind(load_space(request.spaces), request.command)
     machine = _machine(request, described)
@@ -36,11 +44,20 @@ def plan(request: Request, described: str | None) -> Iterator[str]:
     setup = replace(setup, priors=warm_starts(request.warm_starts, space), traced=traced(request))
     narrowed = narrow_for(setup, space)
 
-    yield f"Stack:    {messages.stack_line(machine)}"
+    budget = in_force(request.budget, on_cpu=machine.device == "cpu")
+    gpus = (machine.nodes or 1) * (machine.gpus_per_node or 0)
+    price = Price(budget, gpus, _slots(request, described, machine))
+    yield from price.lines(request.min_gain)
+    if uses_ray(request) and described is None:
+        yield "This prices one probe at a time. Give --stack to price a whole cluster."
+    if warning := price.shortfall(len(narrowed.domain.dimensions)):
+        yield warning
+
+    yield f"\nStack:    {messages.stack_line(machine)}"
     yield f"Command:  {shlex.join(setup.workload.command)}".replace("'{python}'", "python")
-    yield f"Budget:   {messages.budget_line(in_force(request.budget, on_cpu=machine.device == 'cpu'))}"
+    yield f"Budget:   {messages.budget_line(budget)}"
     yield f"Lowering: {request.objective}"
-    yield from ("", *setup.workload.notes, *narrowed.warnings)
+    yield from (*setup.workload.notes, *narrowed.warnings)
     if request.command:
         yield "The first probe will show the job's real stack and settings, which may drop more flags."
 
@@ -48,22 +65,57 @@ def plan(request: Request, described: str | None) -> Iterator[str]:
     if setup.shares:
         yield from ("\nIn the trace:", *breakdown.table(ceilings_for(setup), dimensions, None))
         yield from filter(None, [breakdown.beyond_flags(setup.shares, dimensions)])
-    yield f"\nFlags to search ({len(dimensions)}; * marks the baseline):"
-    width = max((len(dimension.name) for dimension in dimensions), default=0)
-    for dimension in dimensions:
+    in_full = verbose or len(dimensions) <= _FEW
+    yield from _searched(narrowed.domain) if in_full else _searched_briefly(narrowed.domain)
+    names_all = verbose or len(narrowed.dropped) <= _FEW
+    named = {name for name in narrowed.dropped if names_all or space.flags[name].listed}
+    yield from _dropped(narrowed.dropped, named)
+    if not (in_full and names_all):
+        yield "--verbose lists every value, and every dropped flag."
+
+
+def _searched(domain: Domain) -> Iterator[str]:
+    yield f"\nFlags to search ({len(domain.dimensions)}; * marks the baseline):"
+    width = max((len(dimension.name) for dimension in domain.dimensions), default=0)
+    for dimension in domain.dimensions:
         values = [
             ("unset" if v is None else v or '""') + "*" * (v == dimension.baseline) for v in dimension.values
         ]
         yield f"  {dimension.name:<{width}}  {'  '.join(values)}"
-    if narrowed.domain.priors:
+    if domain.priors:
         yield "\nTried first:"
-        for prior in narrowed.domain.priors:
+        for prior in domain.priors:
             yield _wrapped(f"{prior.name}: {units.assignments(prior.config)}", "  ", "    ")
-    if narrowed.dropped:
-        yield f"\nDropped ({len(narrowed.dropped)}):"
-        for reason, names in messages.by_reason(narrowed.dropped).items():
-            yield _wrapped(f"{reason}:", "  ", "  ")
-            yield _wrapped(", ".join(names), "    ", "    ")
+
+
+def _searched_briefly(domain: Domain) -> Iterator[str]:
+    names = ", ".join(dimension.name for dimension in domain.dimensions)
+    yield from ("", _wrapped(f"Flags to search ({len(domain.dimensions)}): {names}", "", "  "))
+    if domain.priors:
+        yield _wrapped(f"Tried first: {'; '.join(prior.name for prior in domain.priors)}", "", "  ")
+
+
+def _dropped(dropped: Mapping[str, str], named: set[str]) -> Iterator[str]:
+    """Yield the `named` flags under their reasons, and a count of the others for the commonest reasons."""
+    if dropped:
+        yield f"\nDropped ({len(dropped)}):"
+    for reason, names in messages.by_reason({k: v for k, v in dropped.items() if k in named}).items():
+        yield _wrapped(f"{reason}:", "  ", "  ")
+        yield _wrapped(", ".join(names), "    ", "    ")
+    counts = Counter(reason for name, reason in dropped.items() if name not in named).most_common()
+    if rest := counts[_REASONS:] if len(counts) > _REASONS + 1 else []:
+        counts[_REASONS:] = [(f"for {len(rest)} other reasons", sum(count for _, count in rest))]
+    for reason, count in counts:
+        yield _wrapped(reason, f"{count:>5} ", " " * 6)
+
+
+def _slots(request: Request, described: str | None, machine: Stack) -> int:
+    """Return how many probes of this size Ray would run at once on the described stack."""
+    if described is None or not uses_ray(request):
+        return 1
+    whole = load_stack(described)
+    shared = (whole.gpus_per_node or 1) // (machine.gpus_per_node or 1) if request.share_nodes else 1
+    return max(1, (whole.nodes or 1) // (machine.nodes or 1) * shared)
 
 
 def _machine(request: Request, described: str | None) -> Stack:
@@ -79,4 +131,12 @@ def _machine(request: Request, described: str | None) -> Stack:
 
 
 def _wrapped(text: str, first: str, rest: str) -> str:
-    return textwrap.fill(text, 110, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+    width = shutil.get_terminal_size((110, 24)).columns
+    return textwrap.fill(
+        text,
+        width,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )

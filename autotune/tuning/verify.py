@@ -16,7 +16,7 @@ from autotune.flags.narrowing import Narrowed, dead_reason, inert_reason
 from autotune.masking import MASK
 from autotune.probe.machine import stack_differences
 from autotune.records.config import Config, Dimension, Domain, Settings
-from autotune.records.preset import Preset
+from autotune.records.preset import Evidence, Preset
 from autotune.records.stack import Stack
 from autotune.records.study import Budget, Request, Setup
 from autotune.search.planner import Goal
@@ -42,6 +42,8 @@ class Verification:
     """Lines of the preset that do nothing now, each with its reason."""
     changes: list[str]
     """How the stack differs from the one that the preset was found on."""
+    original: Evidence | None = None
+    """The evidence that the preset came with."""
 
 
 class _Lines:
@@ -147,7 +149,9 @@ def verify(preset: Preset, request: Request, folder: Path, progress: Progress) -
             session.save(state="finished")
     stack = asdict(session.setup.survey.stack) if session.setup.survey else {}
     changes = stack_differences(preset.stack, stack)
-    return Verification(result_of(session).preset, lines.dead | session.setup.dropped, changes)
+    return Verification(
+        result_of(session).preset, lines.dead | session.setup.dropped, changes, preset.evidence
+    )
 
 
 def _line(file: str, key: str) -> str:
