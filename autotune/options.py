@@ -110,7 +110,7 @@ def _facts(items: Sequence[str], option: str) -> dict[str, str]:
 
 
 _JOB, _TOTAL, _AIM = "search check verify", "search resume verify", "search verify"
-_ALL = "search check resume verify"
+_ALL = "search check resume stop verify"
 # fmt: off
 OPTIONS = {
     "model": Option("NAME", "Time the built-in trainer: llama2-70b, or a config.json.",

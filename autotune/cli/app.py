@@ -16,6 +16,7 @@ _COMMANDS = (
     "check",
     "profile",
     "resume",
+    "stop",
     "status",
     "logs",
     "list_studies",

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from autotune.cli.options import StudyFolder
+from autotune.cli.terminal import show
 
 _SHOWN = 40
 _FIELDS = (
@@ -67,4 +68,8 @@ def status(
     if setup.error:
         print(setup.error)
     if opened.state in ("interrupted", "failed"):
-        print(f"Continue with: autotune resume {study}")
+        from autotune.tuning.standing import ways_on
+
+        show(ways_on(opened))
+    elif opened.state == "running" and opened.is_asked_to_stop:
+        print("It has been asked to stop, and explores no more.")

@@ -177,6 +177,8 @@ class Setup:
     set_aside: dict[str, str] = field(default_factory=dict)
     """Slots that are no longer used, each with its reason."""
     round: int = 0
+    stopped_at: int | None = None
+    """The probes that had been spent when `autotune stop` ended this round's exploring."""
     state: State = "running"
     error: str = ""
     traced: dict[str, float] = field(default_factory=dict)

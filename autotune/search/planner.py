@@ -37,6 +37,7 @@ class Goal:
     min_gain: float
     candidate: Config | None = None  # if set, there is no search, only its confirmation
     sampler: str | BaseSampler | None = None  # what explores: see `proposers`; None is ours
+    explores: bool = True  # if not, only the best so far is confirmed
 
 
 @dataclass(frozen=True)

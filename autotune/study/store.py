@@ -40,6 +40,7 @@ class Study:
         self.journal_path = folder / "journal.log"
         self._setup_path = folder / "study.json"
         self._lock_path = folder / "study.lock"
+        self._stop_path = folder / "stop-requested"
         self.setup: Setup | None = None
         self._live = False
 
@@ -93,6 +94,17 @@ class Study:
     def has_final_preset(self) -> bool:
         """Whether its preset is this round's. While a study is being extended, it is still the last one's."""
         return self.state == "finished" and self.preset_path.exists()
+
+    @property
+    def is_asked_to_stop(self) -> bool:
+        """Whether `ask_to_stop` was called. The folder is listed, as NFS remembers that a name was absent."""
+        with contextlib.suppress(OSError):
+            return self._stop_path in self.folder.iterdir()
+        return False
+
+    def ask_to_stop(self) -> None:
+        """Leave word for the study's search to explore no more. This needs no lock."""
+        files.write_text(self._stop_path, "Written by `autotune stop`: this study explores no more.\n")
 
     def probe_folder(self, number: int) -> Path:
         return self.folder / "probes" / f"{number:04d}"
@@ -165,6 +177,10 @@ class LiveStudy(Study):
             files.write_text(self._setup_path, text)
         self.setup = setup
         self._mirror_setup()
+
+    def forget_stop(self) -> None:
+        with self._writing():
+            self._stop_path.unlink(missing_ok=True)
 
     def begin(self, probe: Probe, dimensions: Sequence[Dimension]) -> None:
         if probe.number != len(self.probes):

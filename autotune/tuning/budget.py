@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autotune.records.history import baselines, counted, gpu_hours
 from autotune.records.probe import Probe
@@ -11,6 +11,8 @@ from autotune.tuning.progress import Status
 
 GPU_DEFAULT_S = 3600.0
 CPU_DEFAULT_S = 300.0
+AFTER_STOP = 9
+"""The most launches that follow `autotune stop`: four pairs, and the repeat of a slow launch."""
 _UNLIMITED = 10_000
 _FULL_PROBES = 8
 """What a confirmation on the real command is expected to take."""
@@ -33,6 +35,13 @@ def in_force(budget: Budget, on_cpu: bool) -> Budget:
     if budget.probes or budget.time_s or (budget.gpu_hours and not on_cpu):
         return budget
     return Budget(time_s=CPU_DEFAULT_S if on_cpu else GPU_DEFAULT_S)
+
+
+def after_stop(budget: Budget, stopped_at: int | None) -> Budget:
+    """Return the budget, cut to one confirmation if the exploring has been stopped."""
+    if stopped_at is None:
+        return budget
+    return replace(budget, probes=min(budget.probes or _UNLIMITED, stopped_at + AFTER_STOP))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from autotune.records.parts import is_profiled
 from autotune.records.probe import LABELS, Probe, Role
 from autotune.search.planner import Launch, detectable_gain, next_launch
 from autotune.tuning import health, messages
-from autotune.tuning.budget import Balance, in_force
+from autotune.tuning.budget import Balance, after_stop, in_force
 from autotune.tuning.file_notes import stop_if_changed
 from autotune.tuning.launching import plan_run, probe_spec, room_to_profile
 from autotune.tuning.progress import Status
@@ -56,6 +56,7 @@ class Loop:
         setup, probes = self._session.setup, self._study.probes
         gpus = max([slot.gpus for slot in self._slots] + [probe.gpus for probe in probes[-1:]], default=0)
         budget = in_force(setup.request.budget, on_cpu=not gpus and setup.machine.device == "cpu")
+        budget = after_stop(budget, setup.stopped_at)
         running_s = [run.elapsed_s for run in self._running.values()]
         return Balance(budget, probes, self._clock_s, running_s, max(1, len(self._slots)), gpus)
 
@@ -67,6 +68,7 @@ class Loop:
                 raise Interrupted(f"Stopped by {signal.Signals(number).name}.", number)
             self._slots = self._executor.slots()
             if (len(self._study.probes), len(self._running), self._slots) != asked:  # else the same answer
+                self._heed_stop()
                 busy = {run.probe.slot for run in self._running.values()}
                 for slot in self._slots:
                     if slot.name not in busy and not self._signals.number and (launch := self._ask(slot)):
@@ -80,6 +82,13 @@ class Loop:
                 self._finish(run) if run.readings.over else self._stop_if_due(run)
         if self._session.setup.survey is None:
             raise AutotuneError("The budget ran out before one baseline had finished. Give a larger one.")
+
+    def _heed_stop(self) -> None:
+        session = self._session
+        if session.setup.stopped_at is None and self._study.is_asked_to_stop:
+            session.save(stopped_at=len(history.counted(self._study.probes)))
+            session.progress.note("Asked to stop: exploring no more, and confirming the best so far.")
+        session.goal = replace(session.goal, explores=session.setup.stopped_at is None)
 
     def _ask(self, slot: Slot) -> Launch | None:
         session, setup, probes = self._session, self._session.setup, self._study.probes

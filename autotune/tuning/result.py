@@ -93,7 +93,7 @@ def result_of(session: Session) -> Result:
         _set_fields(_without_paths(setup.survey.stack)) if setup.survey else {},
     )
     more = conclusion.probes_to_settle if conclusion.verdict == "unconfirmed" else None
-    return Result(session.study.folder, preset, _budget_for(more, setup, probes) if more else None)
+    return Result(session.study.folder, preset, budget_to_settle(more, setup, probes) if more else None)
 
 
 def _held_to_speed(conclusion: Conclusion, speed: Ratio, margin: float) -> Conclusion:
@@ -169,10 +169,13 @@ def _caveats(setup: Setup, conclusion: Conclusion, probes: Sequence[Probe]) -> I
         yield "The log has only a throughput: ratios are exact, and times in seconds are estimates."
 
 
-def _budget_for(more: int, setup: Setup, probes: Sequence[Probe]) -> str:
+def budget_to_settle(more: int, setup: Setup, probes: Sequence[Probe]) -> str:
     """Return the options that buy `more` probes. Every total must grow, or it would still bind."""
     budget, done = setup.request.budget, len(counted(probes))
     factor = 1.2 * (done + more) / max(1, done)
+    if setup.stopped_at is not None:
+        # What the stop left unspent is not offered again, and only a changed budget reopens the study.
+        budget = replace(budget, probes=done + (budget.probes == done + more))
     options = [f"--probes {max(done, budget.probes or 0) + more}"]
     if budget.time_s:
         options.append(f"--time {math.ceil(factor * budget.time_s / 60)}m")

@@ -29,6 +29,7 @@ from autotune.tuning.progress import Progress
 from autotune.tuning.result import Result, result_of
 from autotune.tuning.session import Session, open_session
 from autotune.tuning.setup import check_request, narrow_for, warm_starts
+from autotune.tuning.standing import ways_on
 
 _LEAST_CONFIRMATION = 4
 
@@ -108,6 +109,7 @@ def _run(
     priors = old.priors if old and is_known else warm_starts(request.warm_starts, space)
     goal = Goal(request.seed, request.min_gain, sampler=sampler or request.sampler)
     narrow = partial(narrow_for, space=space, enqueued=study.enqueued)
+    interruption = None
     with open_session(study, request, space, narrow, goal, progress) as session:
         session.setup = replace(session.setup, priors=priors, invocation=mask_command(invocation))
         if old and old.survey:
@@ -125,10 +127,10 @@ def _run(
         try:
             Loop(session).run()
         except Interrupted as error:
-            error.args = (
-                f"{error} No finished probe is lost. Continue with: autotune resume {study.folder}",
-            )
-            raise
+            interruption = error
+    if interruption:  # the model is fitted only once the executor has let go of the GPUs
+        interruption.args = ("\n".join([f"{interruption} No finished probe is lost.", *ways_on(study)]),)
+        raise interruption
     return _publish(session, result_of(session))
 
 
@@ -141,20 +143,27 @@ def _continued(study: LiveStudy, old: Setup, new: Setup, progress: Progress) -> 
                 f"{script} has been edited since the last probe. If that changed its speed, start anew."
             )
     workload = old.workload if old.request.command == new.request.command else new.workload
-    return replace(new, workload=workload, survey=old.survey, round=old.round, state=old.state)
+    return replace(
+        new, workload=workload, survey=old.survey, round=old.round, state=old.state, stopped_at=old.stopped_at
+    )
 
 
 def _extend(session: Session, old: Setup) -> bool:
     """Open a new round of a finished study, if its budget has grown enough to confirm afresh."""
     study, progress, on_cpu = session.study, session.progress, old.machine.device == "cpu"
     before, now = (asdict(in_force(setup.request.budget, on_cpu)) for setup in (old, session.setup))
-    if not any(
+    if old.stopped_at is not None:
+        if now == before:
+            progress.note("This study was stopped, and is finished. Any other budget extends it.")
+            return False
+    elif not any(
         total is not None and (now[name] is None or now[name] > total) for name, total in before.items()
     ):
         progress.note("This study is finished. A larger budget extends it.")
         return False
     confirmed = study.preset_path.exists() and load_preset(study.preset_path).verdict == "improved"
-    if (left := Loop(session).balance().forecast(session.setup)) < (
+    reopened = replace(session, setup=replace(session.setup, round=old.round + 1, stopped_at=None))
+    if (left := Loop(reopened).balance().forecast(session.setup)) < (
         needed := _LEAST_CONFIRMATION if confirmed else 1
     ):
         progress.warn(
@@ -164,7 +173,8 @@ def _extend(session: Session, old: Setup) -> bool:
         return False
     if study.preset_path.exists():
         files.write_text(study.folder / f"preset-round-{old.round}.yaml", files.read_text(study.preset_path))
-    session.setup = replace(session.setup, round=old.round + 1)
+    study.forget_stop()
+    session.setup = reopened.setup
     return True
 
 

@@ -60,7 +60,7 @@ class Session:
 
     def set_domain(self) -> Narrowed:
         narrowed = self.narrow(self.setup)
-        self.domain, unapplied = _without_unapplied(narrowed.domain, self.study.probes)
+        self.domain, unapplied = without_unapplied(narrowed.domain, self.study.probes)
         searched = tuple(dimension.name for dimension in self.domain.dimensions)
         self.setup = replace(self.setup, searched=searched, dropped=narrowed.dropped | unapplied)
         if (candidate := self.goal.candidate) is not None:
@@ -129,7 +129,7 @@ def _open_executor(request: Request) -> Executor:
     return RayExecutor(request)
 
 
-def _without_unapplied(domain: Domain, probes: Sequence[Probe]) -> tuple[Domain, dict[str, str]]:
+def without_unapplied(domain: Domain, probes: Sequence[Probe]) -> tuple[Domain, dict[str, str]]:
     """Return the domain less the flags that did not take effect, and the reason for each that left it.
 
     A recipe that fills in unset variables defeats only "unset", so that alone is taken away.

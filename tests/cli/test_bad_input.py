@@ -42,7 +42,8 @@ def test_a_folder_that_is_no_study(cli, command):
 
 
 def test_dry_run_shows_the_plan_and_writes_nothing(cli, tmp_path):
-    plan = cli("search", "--model", "llama2-70b", "--dry-run", "--stack", "8xh100", "--probes", 20).stdout
+    options = ["--dry-run", "--verbose", "--stack", "8xh100", "--probes", 20]
+    plan = cli("search", "--model", "llama2-70b", *options).stdout
     searched, dropped = plan.split("Flags to search")[1].split("Dropped")
     assert "NCCL_MIN_CTAS" in searched and "TORCH_NCCL_AVOID_RECORD_STREAMS" in dropped
     assert "20 probes" in plan and "--nproc-per-node=8" in plan
