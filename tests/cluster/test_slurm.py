@@ -5,6 +5,8 @@ from support import sleeper
 from support.clusters import Sandbox, SlurmCluster, wait_for
 from support.tuner import AUTOTUNE, Tuner
 
+from autotune.flags.stacks import software
+from autotune.presets.lint.checks import lint_file
 from autotune.study.store import Study
 
 TOKEN = "hf_abcdefghijklmnopqrstuvwxyz0123456789"
@@ -101,3 +103,30 @@ def test_slurms_refusal_is_passed_on(slurm, tmp_path):
     search = sleeper.search_arguments(tmp_path / "space.yaml")
     command = [*AUTOTUNE, "cluster", "slurm", "--submit", "-p", "nowhere", "--", *search]
     assert "invalid partition" in slurm.sandbox.run(command, tmp_path, code=1).stderr
+
+
+@pytest.mark.slow
+def test_lint_reports_a_setting_exactly_when_slurm_loses_it(slurm, tmp_path):
+    wanted, job = "NCCL_IB_HCA=mlx5_0,mlx5_1", "/bin/sh fit.sh"
+    (tmp_path / "fit.sh").write_text('echo "got $NCCL_IB_HCA"')
+    scripts = {
+        f"#SBATCH --export=NONE\nexport {wanted}\nsrun {job}": "",
+        f"#SBATCH --export=HOME\n{wanted} srun {job}": "",
+        f"#SBATCH --export=NONE\nexport {wanted}\nsrun --export=ALL {job}": "mlx5_0,mlx5_1",
+        f"#SBATCH --export=NONE\nexport {wanted}\nunset SLURM_EXPORT_ENV\nsrun {job}": "mlx5_0,mlx5_1",
+        f"srun --export=ALL,{wanted} {job}": "mlx5_0",
+        f'#SBATCH --export=ALL,NCCL_IB_HCA="mlx5_0,mlx5_1"\nsrun {job}': "mlx5_0",
+        f"srun --export='ALL,NCCL_IB_HCA=\"mlx5_0,mlx5_1\"' {job}": '"mlx5_0,mlx5_1"',
+        f"srun --export=\"ALL,'{wanted}'\" {job}": "mlx5_0,mlx5_1",
+    }
+    for number, script in enumerate(scripts):
+        path = tmp_path / f"{number}.sbatch"
+        header, _, body = script.partition("\n") if script.startswith("#") else ("", "", script)
+        path.write_text(
+            f"#!/bin/bash\n{header}\nexport SLURM_CONF={slurm.sandbox.env['SLURM_CONF']}\n{body}\n"
+        )
+        slurm.sandbox.run(["sbatch", "-o", f"{number}.out", path], tmp_path)
+        assert bool(lint_file(path, software("2.13"))) == (scripts[script] != "mlx5_0,mlx5_1"), script
+    wait_for(lambda: not slurm.ask("squeue", "-h"), "the jobs to end")
+    seen = [(tmp_path / f"{number}.out").read_text() for number in range(len(scripts))]
+    assert seen == [f"got {value}\n" for value in scripts.values()]
