@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from autotune.cli.terminal import show
 from autotune.errors import AutotuneError, Interrupted
 from autotune.masking import mask
 
@@ -75,5 +76,5 @@ def main() -> None:
     try:
         app(prog_name="autotune")
     except AutotuneError as error:
-        print(f"autotune: {mask(str(error))}", file=sys.stderr)
+        show([f"autotune: {mask(str(error))}"], file=sys.stderr)
         sys.exit(error.exit_code)

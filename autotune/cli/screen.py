@@ -8,6 +8,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from autotune.cli.terminal import cropped, wrapped
 from autotune.masking import mask
 from autotune.records import units
 from autotune.records.probe import BLAMELESS, FAILED, Probe
@@ -78,7 +79,7 @@ class Screen(Progress):
         elif probe.outcome == "ok":
             self._print(line, crop=True)
         else:
-            self._print(line, "dim" if probe.outcome in ("pruned", *BLAMELESS) else "red")
+            self._print(line, "dim" if probe.outcome in ("pruned", *BLAMELESS) else "red", indent=5)
 
     def update(self, status: Status) -> None:
         if self._console.is_interactive:
@@ -87,12 +88,12 @@ class Screen(Progress):
             row.add_row(Text(status.phase, "bold"), bar, Text(_status_text(status)))
             self._live.update(row)
 
-    def _print(self, text: str, style: str = "", crop: bool = False) -> None:
+    def _print(self, text: str, style: str = "", crop: bool = False, indent: int | None = None) -> None:
+        text, width = mask(text), self._console.width
+        if self._console.is_terminal:
+            text = cropped(text, width) if crop else wrapped(text, width, indent)
         with contextlib.suppress(OSError):  # a closed terminal must not cost the probes that are running
-            if crop:
-                self._console.print(Text(mask(text), style), no_wrap=True, overflow="ellipsis")
-            else:
-                self._console.print(Text(mask(text), style), soft_wrap=True)
+            self._console.print(Text(text, style), soft_wrap=True)
 
 
 def _status_text(status: Status) -> str:

@@ -54,19 +54,19 @@ def status(
 
     outcomes = Counter(probe.outcome for probe in probes)
     tally = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
-    print(f"{study}: {opened.state}. Probes: {tally or 'none'}.")
+    show([f"{study}: {opened.state}. Probes: {tally or 'none'}."])
     if len(probes) > _SHOWN:
         print(f"The last {_SHOWN} (--json has all):")
     explained: set[str] = set()
     for probe in probes[-_SHOWN:]:
         line = probe_line(replace(probe, log=str(study / probe.log)), speedup(probe, probes, setup.request))
-        print(*new_words(probe, explained), line, sep="\n")
+        show([*new_words(probe, explained), line], indent=5)
     for slot, reason in setup.set_aside.items():
-        print(f"Set aside {slot}: {reason}")
+        show([f"Set aside {slot}: {reason}"])
     if preset and preset.evidence:
-        print(preset.evidence.summary)
+        show([preset.evidence.summary])
     if setup.error:
-        print(setup.error)
+        show([setup.error])
     if opened.state in ("interrupted", "failed"):
         from autotune.tuning.standing import ways_on
 

@@ -5,17 +5,19 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO
 
 _UNIT = re.compile(r"(?<=\d) (?=(?:ms|s|min|h|[MG]iB|GPU-hours)\b)")
 _GLUE = "\ue000"  # stands for a space at which no line may break
-_LABEL = re.compile(r" *(?:- |\S.{0,14}?  +)?")
+_LABEL = re.compile(r"[A-Z]\w{7}: | *(?:- |\S.{0,14}?  +)?")
 _COMMAND = re.compile(r"^Command:|: autotune \w+ ")
 
 
-def show(lines: Iterable[str]) -> None:
+def show(lines: Iterable[str], indent: int | None = None, file: TextIO | None = None) -> None:
     """Print lines. A terminal would break them anywhere, so there they are broken between words."""
+    file = file or sys.stdout
     for line in lines:
-        print(wrapped(line, shutil.get_terminal_size().columns) if sys.stdout.isatty() else line)
+        print(wrapped(line, shutil.get_terminal_size().columns, indent) if file.isatty() else line, file=file)
 
 
 def wrapped(text: str, width: int, indent: int | None = None) -> str:

@@ -1,0 +1,31 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autotune.cli.terminal import cropped, wrapped
+
+WORDS = st.lists(
+    st.sampled_from(["-27.1%", "[+1.0%,", "1,024.5 ms", "12 GPU-hours", "NCCL_BUFFSIZE=8388608", "start-up"]),
+    min_size=1,
+    max_size=40,
+)
+
+
+@given(WORDS, st.sampled_from([60, 80, 120]))
+def test_a_line_breaks_only_between_words_and_never_before_a_unit(words, width):
+    lines = wrapped("  Flags         " + " ".join(words), width).split("\n")
+    assert all(len(line) <= width for line in lines)
+    rests = [line[16:] for line in lines]
+    assert " ".join(rests) == " ".join(words)
+    assert not any(rest.startswith(("ms", "GPU-hours", "up")) for rest in rests)
+
+
+@given(WORDS)
+def test_a_cropped_line_ends_with_a_whole_word(words):
+    shown = cropped(" ".join(words), 80)
+    assert len(shown) <= 80
+    assert shown.removesuffix(" ...") in {" ".join(words[:count]) for count in range(len(words) + 1)}
+
+
+def test_a_command_stays_on_one_line():
+    line = f"To settle it: autotune resume {'long/' * 20} --probes 40"
+    assert wrapped(line, 80) == line
