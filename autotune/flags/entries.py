@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from autotune.errors import suggest
+from autotune.files import plain_spaces
 from autotune.flags import compound
 from autotune.flags.arguments import PLACE
 from autotune.flags.conditions import VERSIONS, Condition, parse_condition
@@ -87,7 +88,7 @@ class Entry:
 
 def parse_flag(name: str, node: Any, *, part: str = "", listed: bool = False) -> Flag:
     entry = Entry(node, _FLAG_OPTIONS, name, name)
-    arg = entry.text("arg") or ""
+    arg = plain_spaces(entry.text("arg") or "")
     collects, promise = entry.number("collects"), entry.number("promise")
     harmful = {"value": node["harmful"]} if node.get("harmful") else None
     flag = Flag(
@@ -207,7 +208,7 @@ def _kind(name: str, arg: str, entry: Entry) -> str:
             example = "{file: ds.json, key: zero_optimization.stage, values: [1, 2]}"
             raise Mistake(name, f"a key of a config file takes `file` and `key`, and no `arg`: {example}.")
         return "file-key"
-    if arg:
+    if "arg" in entry.node:
         try:
             words = shlex.split(arg)
         except ValueError as error:

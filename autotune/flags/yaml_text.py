@@ -224,7 +224,8 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
         advice = "Indent with spaces, not tabs."
     elif "\xa0" in line:
         advice = "Replace its non-breaking spaces with ordinary ones."
-    elif line.lstrip().startswith("//"):
+    elif comments := [n for n in range(number + 1) if lines[n].lstrip().startswith("//")]:
+        number = comments[0]  # YAML reads it as text, and stumbles only later
         advice = "Remove the comment: JSON has none, and YAML's start with #."
     elif line.startswith("```"):
         advice = "Remove the Markdown fence."

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from autotune.config_files.values import literal
 from autotune.errors import InputError, suggest
-from autotune.files import read_text
+from autotune.files import plain_spaces, read_text
 from autotune.flags.yaml_text import Entries, Mistake, Text, parse_yaml, plain, reading
 from autotune.masking import mask
 from autotune.records.config import Settings
@@ -109,7 +109,7 @@ def _variables(text: str, file: Path) -> Settings:
 
 def _args(found: Assignment) -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(found.value or ""))
+        return tuple(shlex.split(plain_spaces(found.value or "")))
     except ValueError:
         raise Mistake(found, f"{found.name} has a quote that is never closed.") from None
 
@@ -161,7 +161,7 @@ def _settings(parts: dict[str, Any]) -> Settings:
     for name in _list(parts, "unset"):
         if name in env:
             raise Mistake(name, f"{name} is in both `env` and `unset`.")
-    if isinstance(args := parts.get("args"), Text) and " " in args:
+    if isinstance(args := parts.get("args"), Text) and re.search(r"\s", args):
         raise Mistake(args, '`args` must be a list of words, such as ["--batch", "8"].')
     return Settings(
         env=env,
@@ -175,7 +175,7 @@ def _settings(parts: dict[str, Any]) -> Settings:
 
 def _switch(node: Any) -> str:
     with contextlib.suppress(ValueError):
-        if shlex.split(text := _text(node, "a switch to remove")):
+        if shlex.split(text := plain_spaces(_text(node, "a switch to remove"))):
             return text
     raise Mistake(node, 'each of `remove_args` is a switch as it stands in a command, such as "--recompute".')
 

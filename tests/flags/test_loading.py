@@ -43,6 +43,23 @@ def test_non_breaking_spaces_count_only_within_quotes(space_of):
     assert space_of("flags:\n\xa0\xa0A:\xa0[1,\xa02, '\xa0']").flags["A"].values == ("1", "2", "\xa0")
 
 
+def test_a_pasted_argument_is_split_at_its_non_breaking_spaces(space_of):
+    space = space_of('flags:\n  a: {arg: "--backend\xa0{value}", values: [flash]}')
+    assert space.settings({"a": "flash"}, {}).args == ("--backend", "flash")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("flags:\n  backend:\n    arg:\n    values: [a]", "line 3: arg takes the words to add"),
+        ('// mine\n{\n  "flags": {"A": [1]}\n}', "line 1: .*Remove the comment"),
+    ],
+)
+def test_a_slip_that_would_change_the_meaning_is_named(space_of, text, message):
+    with pytest.raises(InputError, match=message):
+        space_of(text)
+
+
 def test_sources_add_up_and_a_listed_flag_beats_an_included_one(tmp_path):
     path = tmp_path / "mine.yaml"
     path.write_text("flags: {python.gc_interval: [7]}\nexclude: [python.gc_freeze]")

@@ -188,3 +188,12 @@ def test_exports_load_as_presets(load):
     assert load(export("sh", AWKWARD, **settings)[0], "preset.sh").settings == Settings(AWKWARD, **settings)
     env = {"A": '"quoted" # kept '}
     assert load(export("docker", env)[0], "preset.env").settings.env == env
+
+
+def test_pasted_arguments_are_split_at_their_non_breaking_spaces(tmp_path):
+    (tmp_path / "block.sh").write_text('export AUTOTUNE_ARGS="--backend\xa0flash"\n', encoding="utf-8")
+    assert load_preset(tmp_path / "block.sh").settings.args == ("--backend", "flash")
+    (tmp_path / "own.yaml").write_text(
+        'format: 2\nenv: {}\nremove_args: ["--recompute\xa0full"]', encoding="utf-8"
+    )
+    assert load_preset(tmp_path / "own.yaml").settings.remove_args == ("--recompute full",)
