@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from autotune.cli.options import Command, with_options
+from autotune.cli.terminal import show
 from autotune.options import request_of
 
 
@@ -28,11 +29,8 @@ def check(
     if as_json:
         print(json.dumps(checkup.data, indent=2))
         return
-    print("This job can be tuned.\n")
-    for name, text in checkup.facts.items():
-        print(f"  {name:<12} {text}")
+    show(["This job can be tuned.\n", *(f"  {name:<12} {text}" for name, text in checkup.facts.items())], 15)
     if checkup.parts:
-        print("\nWhere a step goes, and the most that flags could gain there:", *checkup.parts, sep="\n")
+        show(["\nWhere a step goes, and the most that flags could gain there:", *checkup.parts])
     print("\nWorth a look:" if checkup.findings else "\nNothing stood out in this launch.")
-    for finding in checkup.findings:
-        print(f"  - {finding}")
+    show(f"  - {finding}" for finding in checkup.findings)

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from autotune.cli.terminal import show
+
 
 def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
@@ -22,7 +24,7 @@ def doctor(
             results.append(result := run_check(name, machine))
             if not as_json:
                 remedy = f"\n{'':<28}Remedy: {result.remedy}" if result.remedy else ""
-                print(f"{result.status:<8} {name:<18} {result.detail}{remedy}", flush=True)
+                show([f"{result.status:<8} {name:<18} {result.detail}{remedy}"], 28)
     counts = Counter(result.status for result in results)
     if as_json:
         print(json.dumps({"ok": not counts["failed"], "checks": [*map(asdict, results)]}, indent=2))

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from autotune.cli.terminal import show
+
 
 def profile(
     traces: Annotated[
@@ -20,4 +22,4 @@ def profile(
     from autotune.tuning.profile import Profiled
 
     profiled = Profiled(traces)
-    print(json.dumps(profiled.as_data(), indent=2) if as_json else "\n".join(profiled.lines()))
+    print(json.dumps(profiled.as_data(), indent=2)) if as_json else show(profiled.lines())

@@ -17,7 +17,8 @@ def show(lines: Iterable[str], indent: int | None = None, file: TextIO | None = 
     """Print lines. A terminal would break them anywhere, so there they are broken between words."""
     file = file or sys.stdout
     for line in lines:
-        print(wrapped(line, shutil.get_terminal_size().columns, indent) if file.isatty() else line, file=file)
+        fitted = wrapped(line, shutil.get_terminal_size().columns, indent) if file.isatty() else line
+        print(fitted, file=file, flush=True)
 
 
 def wrapped(text: str, width: int, indent: int | None = None) -> str:

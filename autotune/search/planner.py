@@ -147,6 +147,8 @@ def _search(
     grid: Grid, goal: Goal, probes: Sequence[Probe], slot: str, left: int, round: int
 ) -> Launch | Literal["wait"] | None:
     """Return the next step before the confirmation, or None when it is time for that."""
+    if not goal.explores:
+        return None
     total = len(counted(probes)) + left
     working = len({probe.slot for probe in probes if probe.outcome == "running"})
     newcomer = working > 0 and all(probe.slot != slot for probe in probes)
