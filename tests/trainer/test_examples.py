@@ -56,7 +56,7 @@ def test_the_gpu_plan_is_full_size_and_the_trainer_takes_every_value(
     (tmp_path / "config.json").write_text((EXAMPLES / "model-loading/llama2-7b.json").read_text())
     (tmp_path / "model.safetensors").touch()
     stack = stack or EXAMPLES / name / "stack.yaml"
-    plan = example(f"{name}/run.sh", "--dry-run", "--stack", stack, env={"MODEL": str(tmp_path)})
+    plan = example(f"{name}/run.sh", "--dry-run", "-v", "--stack", stack, env={"MODEL": str(tmp_path)})
     searched = plan.partition("Dropped")[0]
     assert "runs at full size" in searched
     assert [text for text in expected if text not in searched] == []
