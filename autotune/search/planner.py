@@ -93,7 +93,7 @@ def next_launch(
             found = _bounds(domain, probes, tested, round)
             winner = _leading(found, goal.min_gain)
             if winner is None or not (may_confirm or (confirmation.launches and not tested)):
-                return _narrowing(found, probes, slot, goal.min_gain) or idle
+                return (goal.explores and _narrowing(found, probes, slot, goal.min_gain)) or idle
             if any(p.outcome == "running" and p.phase != "confirm" for p in probes):
                 return idle
     chosen = Confirmation(probes, round, winner).next(slot, slots, left, goal.min_gain)

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from autotune.executors.local import local_stack
 from autotune.flags.binding import bind
+from autotune.flags.ceilings import TOO_SMALL
 from autotune.flags.loading import load_space
 from autotune.flags.stacks import load_stack
 from autotune.records import units
@@ -103,8 +104,10 @@ def _dropped(dropped: Mapping[str, str], named: set[str]) -> Iterator[str]:
         yield _wrapped(f"{reason}:", "  ", "  ")
         yield _wrapped(", ".join(names), "    ", "    ")
     counts = Counter(reason for name, reason in dropped.items() if name not in named).most_common()
-    if rest := counts[_REASONS:] if len(counts) > _REASONS + 1 else []:
-        counts[_REASONS:] = [(f"for {len(rest)} other reasons", sum(count for _, count in rest))]
+    counts.sort(key=lambda row: not row[0].startswith(TOO_SMALL))  # what a trace shows is always told
+    shown = _REASONS + sum(reason.startswith(TOO_SMALL) for reason, _ in counts)
+    if len(rest := counts[shown:]) > 1:
+        counts[shown:] = [(f"for {len(rest)} other reasons", sum(count for _, count in rest))]
     for reason, count in counts:
         yield _wrapped(reason, f"{count:>5} ", " " * 6)
 

@@ -4,9 +4,12 @@ from dataclasses import replace
 
 import pytest
 from support import searches
-from support.studies_on_disk import SETUP
+from support.studies_on_disk import DIMENSIONS, SETUP
 
 from autotune.errors import InputError
+from autotune.records.config import Domain
+from autotune.records.probe import Probe
+from autotune.search.planner import Goal, Launch, next_launch
 from autotune.study.store import Study
 
 FLAGS = {"FLAG_A": {"values": [0, 1], "default": 0}} | {f"FLAG_{n}": ["a", "b"] for n in range(4)}
@@ -69,3 +72,11 @@ def test_a_study_with_nothing_to_stop_is_left_alone(said, tmp_path, space, messa
     with pytest.raises(InputError, match=message):
         said("stop", "study")
     assert not Study.open(tmp_path / "study").is_asked_to_stop
+
+
+def test_a_stopped_search_that_has_no_candidate_launches_nothing():
+    domain = Domain(DIMENSIONS)
+    probes = [Probe(n, "baseline", {}, "ok", cost) for n, cost in enumerate((1.0, 1.01))]
+    moment = {"slot": "local", "slots": 1, "left": 9, "round": 0}
+    assert isinstance(next_launch(domain, Goal(0, 0.005), probes, **moment), Launch)
+    assert next_launch(domain, Goal(0, 0.005, explores=False), probes, **moment) == "done"
