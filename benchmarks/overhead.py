@@ -1,4 +1,4 @@
-"""What autotune itself costs: `--help`, the time added to a probe, and the hook's share of a step.
+"""What autotune itself costs: `--help`, the time added to a probe, and the hook's share of a step or a read.
 
 python benchmarks/overhead.py
 """
@@ -34,11 +34,18 @@ for count in (100, 5000):
         optimizer.step()
 print((time.perf_counter() - began) / count)
 """
+READER = """
+import time
+began = time.perf_counter()
+for _ in range(20000):
+    open("sample.txt").close()
+print((time.perf_counter() - began) / 20000)
+"""
 
 
-def show(name: str, seconds: list[float], target_s: float, less: float = 0.0) -> None:
+def show(name: str, seconds: list[float], less: float = 0.0) -> None:
     mean, half = statistics.fmean(seconds) - less, stats.t.ppf(0.975, len(seconds) - 1) * stats.sem(seconds)
-    print(f"{name}: {1000 * mean:.3g} ± {1000 * half:.2g} ms (95%, n={len(seconds)}); target {target_s} s")
+    print(f"{name}: {1000 * mean:.3g} ± {1000 * half:.2g} ms (95%, n={len(seconds)})")
 
 
 def timed(action: Callable[[], object]) -> float:
@@ -74,23 +81,25 @@ def probe_cycles(folder: Path) -> list[float]:
     ]
 
 
-def hook_costs(folder: Path) -> list[float]:
-    """Seconds a step, in pairs of launches with and without it."""
+def hook_costs(folder: Path, program: str) -> list[float]:
+    """Return what the hook adds to the seconds that `program` prints, in pairs of launches."""
+    (folder / "sample.txt").touch()
     link = SupervisorClient()
-    command, costs = (sys.executable, "-c", STEPPER), []
+    command, costs = (sys.executable, "-c", program), []
     for number in range(5):
-        link.start(ProbeSpec(number, command, Settings(), str(folder / "probe")))
+        link.start(ProbeSpec(number, command, Settings(), str(folder / "probe"), str(folder)))
         while all(event.kind != "exit" for event in link.poll()):
             pass
         hooked = (folder / "probe" / "output.log").read_text().split()[-1]
-        costs.append(float(hooked) - float(subprocess.check_output(command)))
+        costs.append(float(hooked) - float(subprocess.check_output(command, cwd=folder)))
     link.close()
     return costs
 
 
 if __name__ == "__main__":
-    show("autotune --help", [wall([sys.executable, "-m", "autotune", "--help"]) for _ in range(20)], 0.4)
+    show("autotune --help", [wall([sys.executable, "-m", "autotune", "--help"]) for _ in range(20)])
     with tempfile.TemporaryDirectory() as scratch:
         bare = statistics.fmean(wall(PRINTER) for _ in range(50))
-        show("added to a probe", probe_cycles(Path(scratch)), 0.05, less=bare)
-        show("the hook, per step", hook_costs(Path(scratch)), 0.0005)
+        show("added to a probe", probe_cycles(Path(scratch)), less=bare)
+        show("the hook, per step", hook_costs(Path(scratch), STEPPER))
+        show("the file guard, per open", hook_costs(Path(scratch), READER))
