@@ -2,7 +2,7 @@
 
     python benchmarks/replay.py FOLDER [--tuners autotune tpe] [--probes 40 100] [--seeds 24]
 
-FOLDER holds `index.json` and a `NAME.csv.gz` for each table; docs/method.md describes them. Prints one JSON
+FOLDER holds `index.json` and a `NAME.csv.gz` for each table; docs/benchmarks.md describes them. Prints a JSON
 line for each regime, tuner and budget.
 """
 
