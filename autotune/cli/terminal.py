@@ -9,7 +9,7 @@ from typing import TextIO
 
 _UNIT = re.compile(r"(?<=\d) (?=(?:ms|s|min|h|[MG]iB|GPU-hours)\b)")
 _GLUE = "\ue000"  # stands for a space at which no line may break
-_LABEL = re.compile(r"[A-Z]\w{7}: | *(?:- |\S.{0,14}?  +)?")
+_LAST_COLUMN = re.compile(r".*  (?=\S)(?:- )?|[A-Z]\w{7}: |")
 _COMMAND = re.compile(r"^Command:|: autotune \w+ ")
 
 
@@ -22,7 +22,7 @@ def show(lines: Iterable[str], indent: int | None = None, file: TextIO | None = 
 
 
 def wrapped(text: str, width: int, indent: int | None = None) -> str:
-    """Return text whose lines go on under their label. A command stays whole, so that it can be copied."""
+    """Return text whose lines go on under their last column. A command stays whole, to be copied."""
     return "\n".join(
         line if len(line) <= width or _COMMAND.search(line) else _broken(line, width, indent)
         for line in text.split("\n")
@@ -45,11 +45,11 @@ def table(rows: Sequence[Sequence[str]], crop: bool = False) -> Iterator[str]:
 
 def _broken(line: str, width: int, indent: int | None) -> str:
     if indent is None:
-        indent = label.end() if (label := _LABEL.match(line)) else 0
+        indent = columns.end() if (columns := _LAST_COLUMN.match(line[: width * 3 // 5])) else 0
     return textwrap.fill(
         _UNIT.sub(_GLUE, line),
         max(width, 20),
-        subsequent_indent=" " * min(indent, width // 2),
+        subsequent_indent=" " * min(indent, width * 3 // 5),
         break_long_words=False,
         break_on_hyphens=False,
     ).replace(_GLUE, " ")
