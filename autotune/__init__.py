@@ -38,9 +38,14 @@ _HOMES = {
 }
 
 
-def step(loss: object = None) -> None:
-    """Mark the end of a training step in a loop that has no torch optimizer. Does nothing outside a probe."""
+def step(loss: object = None, work: object = None) -> None:
+    """Mark the end of a training step, for a loop with no torch optimizer or with work that cannot be seen.
+
+    `work` is this rank's samples or tokens in the step: a number or a tensor of one. Outside a probe, nothing
+    is recorded.
+    """
     if mark := getattr(sys, "autotune_step", None):
+        vars(sys)["autotune_work"] = work  # beside the call, since an older export's `mark` takes no work
         mark(loss)
 
 

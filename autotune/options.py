@@ -122,7 +122,7 @@ OPTIONS = {
     "probes": Option("N", "The most launches, in total.", int, least=1, commands=_TOTAL),
     "time": Option("2h", "The most active time, in total.", str, seconds, "time_s", commands=_TOTAL),
     "gpu_hours": Option("H", "The most GPU-hours, in total.", float, _positive, commands=_TOTAL),
-    "objective": Option("NAME", f"What to lower: {', '.join(OBJECTIVES)}.", str, _choice(*OBJECTIVES),
+    "objective": Option("NAME", f"What to improve: {', '.join(OBJECTIVES)}.", str, _choice(*OBJECTIVES),
                         commands=_AIM, measures=True),
     "job_steps": Option("N", "The steps of the job, for job-time. Default: 1000.", int, least=1,
                         commands=_AIM, measures=True),

@@ -64,6 +64,9 @@ def _figures(preset: Preset, evidence: Evidence) -> Iterator[str]:
         name = "Memory ratio" if OBJECTIVES[evidence.objective].is_memory else "Speed-up"
         whose = ", for the best candidate" if preset.verdict == "no_gain" else ""
         yield _row(name, units.speedup(evidence.speedup, evidence.interval) + whose)
+    if evidence.throughput:
+        before, after = (units.rate(rate, evidence.work_unit) for rate in evidence.throughput)
+        yield _row("Throughput", f"{after}, against the baseline's {before}")
     for objective, other in OBJECTIVES.items():
         if (ratio := evidence.others.get(objective)) and ratio.interval:
             inverse = Ratio(1 / ratio.estimate, (1 / ratio.interval[1], 1 / ratio.interval[0]))

@@ -23,7 +23,7 @@ _MEANINGS = {
     "confirm": "fresh pairs of baseline and winner, which alone give the reported gain",
     "pruned": "stopped early, as it was clearly slower",
     "oom": "out of memory, or too close to it",
-    "invalid": "the job refused a setting",
+    "invalid": "the job refused a setting, or it did other work than the baseline",
     "diverged": "its loss or gradients went wrong",
     "not_applied": "a flag did not reach the job",
     "node_failed": "not the flags' fault, so it costs no budget",
@@ -43,6 +43,8 @@ def probe_line(probe: Probe, speedup: float | None) -> str:
         step = units.duration(probe.cost, 4)
     change = f"{speedup:.3f}x" if speedup else ""
     flags = units.assignments(probe.flags) or "baseline"
+    if probe.work and probe.throughput:
+        flags = f"{units.rate(probe.throughput, probe.work.unit):>16}  {flags}"
     reason = f" ({probe.reason})" if probe.reason and probe.outcome != "pruned" else ""
     reason += f"  Log: {probe.log}" if probe.outcome in (*FAILED, "node_failed") else ""
     line = f"{probe.number:>4} {probe.phase:<8} {probe.outcome:<11} {step:>8} {change:>7}  {flags}{reason}"

@@ -17,6 +17,7 @@ _FIELDS = (
     "flags",
     "outcome",
     "step_time_s",
+    "throughput",
     "nodes",
     "reason",
     "slot",
@@ -45,7 +46,9 @@ def status(
     preset = load_preset(opened.preset_path) if opened.has_final_preset else None
     if as_json:
         rows = [
-            {name: getattr(probe, name) for name in _FIELDS} | {"log": str((study / probe.log).absolute())}
+            {name: getattr(probe, name) for name in _FIELDS}
+            | {"work": probe.work and probe.work.amount, "work_unit": probe.work and probe.work.unit}
+            | {"log": str((study / probe.log).absolute())}
             for probe in probes
         ]
         summary = {"state": opened.state, "verdict": preset and preset.verdict, "error": setup.error or None}

@@ -21,7 +21,7 @@ __all__ = ["catalogue", "load_space", "restore_space", "space_differences"]
 
 MAX_FLAGS = 500
 
-_SECTIONS = ("flags", "include", "constraints", "priors", "exclude", "parts", "format")
+_SECTIONS = ("flags", "include", "constraints", "priors", "exclude", "parts", "work", "format")
 _REMARKS = ("description", "source", "reason", "id")
 
 
@@ -57,6 +57,7 @@ def restore_space(stored: dict[str, Any]) -> Space:
             tuple(map(parse_expert, stored["priors"])),
             dict(map(unpack, stored["context"])),
             stored.get("parts", {}),
+            tuple(stored.get("work", ())),
         )
 
 
@@ -70,6 +71,8 @@ def space_differences(old: Space, new: Space) -> list[str]:
             differences.append(f"The flag {name} was added.")
     if old.timers != new.timers:
         differences.append("The timers under `parts` changed.")
+    if old.work != new.work:
+        differences.append("Its `work` changed.")
     for one, other, change in ((old, new, "removed"), (new, old, "added")):
         kept = [_substance(rule.entry) for rule in other.constraints]
         differences += [
@@ -85,6 +88,7 @@ class _Builder:
         self._flags: dict[str, Flag] = {}
         self._excluded: set[str] = set()
         self._timers: dict[str, str] = {}
+        self._work: tuple[str, ...] = ()
         self._origins = Origins()
 
     def include(self, part: str) -> None:
@@ -107,6 +111,9 @@ class _Builder:
             self.include(part)
         self._exclude(entry)
         self._timers |= parse_timers(entry)
+        if "work" in document:
+            self._origins.work = source, document["work"]
+            self._work = tuple(factor.strip() for factor in (entry.text("work") or "").split("*"))
         flags = document.get("flags") or {}
         if not isinstance(flags, dict):
             raise entry.error(
@@ -144,7 +151,7 @@ class _Builder:
             if name not in flags and (name in named or flag.status == "debug" or flag.harmful)
         }
         experts = (*(expert for expert, _, _ in self._origins.experts), *shipped.experts)
-        space = Space(flags, constraints, experts, context, self._timers)
+        space = Space(flags, constraints, experts, context, self._timers, self._work)
         check_space(space, self._origins)
         return space
 

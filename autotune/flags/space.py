@@ -1,5 +1,6 @@
 """A space, and the translation between its configurations and what a job is given."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,6 +26,8 @@ class Space:
     """Flags that are never changed but are watched: debugging aids, and those that constraints name."""
     timers: dict[str, str] = field(default_factory=dict)
     """The file's `parts:`, which gives the pattern of each timer that the job prints."""
+    work: tuple[str, ...] = ()
+    """The flags and numbers whose product is the work of a step."""
 
     @cached_property
     def known(self) -> dict[str, Flag]:
@@ -77,6 +80,13 @@ class Space:
             if KINDS[flag.kind].carrier not in hidden and not (flag.launcher and flag.arg)
         }
 
+    def work_of(self, config: Config, env: Mapping[str, str], argv: Sequence[str]) -> float | None:
+        """Return the declared work of a step in a job with `config`, if each of its factors has a value."""
+        values = self.values_in(env, argv) | config if self.work else {}
+        texts = (self.known[x].meaning(values.get(x)) if x in self.known else x for x in self.work)
+        product = math.prod(number(text) or 0 for text in texts)
+        return product if self.work and 0 < product < math.inf else None
+
     def loss_tolerance(self, config: Config) -> float:
         """Return how far, as a fraction, these changes may move the loss."""
         return max(
@@ -108,7 +118,7 @@ class Space:
             flag.file or flag.present or (flag.kind == "python" and flag.key not in FIRST_PYTHON)
             for flag in self.known.values()
         )
-        return 2 if is_new else 1
+        return 2 if is_new or self.work else 1
 
     def stored(self) -> dict[str, Any]:
         """Return plain data, from which `restore_space` rebuilds the space without any file."""
@@ -129,4 +139,5 @@ class Space:
             "constraints": [constraint.entry for constraint in self.constraints],
             "priors": [expert.entry for expert in self.experts],
             "parts": self.timers,
+            **({"work": list(self.work)} if self.work else {}),
         }

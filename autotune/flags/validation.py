@@ -11,6 +11,7 @@ from autotune.flags.flag import Flag
 from autotune.flags.space import Space
 from autotune.flags.stacks import fact_problem
 from autotune.flags.yaml_text import Mistake, reading
+from autotune.scalars import number
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Origins:
     flags: dict[str, tuple[str, object]] = field(default_factory=dict)
     constraints: dict[Constraint, tuple[str, object]] = field(default_factory=dict)
     experts: list[tuple[Expert, str, object]] = field(default_factory=list)
+    work: tuple[str, object] = ("", None)
 
 
 def check_space(space: Space, origins: Origins) -> None:
@@ -33,7 +35,21 @@ def check_space(space: Space, origins: Origins) -> None:
     for expert, source, node in origins.experts:
         with reading(source):
             _check_expert(expert, space, node)
+    with reading(origins.work[0]):
+        _check_work(space, origins.work[1])
     _check_satisfiable(space, origins)
+
+
+def _check_work(space: Space, node: object) -> None:
+    for factor in space.work:
+        if not (flag := space.flags.get(factor)) and (number(factor) or 0) <= 0:
+            hint = suggest(factor, space.flags)
+            raise Mistake(
+                node, f"work is a product such as `mbs * ga * 4096`, and {factor!r} is no flag.{hint}"
+            )
+        for value in flag.values if flag else ():
+            if value is not None and (number(value) or 0) <= 0:
+                raise Mistake(node, f"work needs positive numbers, and {factor} can be {value}.")
 
 
 def _check_flag(name: str, space: Space, node: object) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 
 from . import stack
 from .batches import BatchWait
+from .inputs import ModelInputs, announced_work
 from .losses import Losses
 from .report import Reporter
 from .runtime import Steps
@@ -45,6 +46,9 @@ class StepTimer:
             self._batches = BatchWait(torch, lambda: time.perf_counter() - self._all_gc_s)
         self._at = time.time()
         self._pid = os.getpid()
+        self._inputs = None
+        with contextlib.suppress(AttributeError):  # there may be no torch, or an old one
+            self._inputs = ModelInputs(torch)
         with self._on_device():
             reporter.send("stack", **stack.describe(self._torch, steps.optimizer))
         gc.callbacks.append(self._on_collection)
@@ -74,7 +78,7 @@ class StepTimer:
 
     def _record(self) -> None:
         count = self._steps.count
-        loss = self._losses.take(self._torch)
+        loss, work = self._losses.take(self._torch), announced_work()
         if self._cuda:
             moment = self._torch.cuda.Event(enable_timing=True)
             moment.record()
@@ -83,7 +87,8 @@ class StepTimer:
         lead_s = (self._backward_at or self._at) - self._at
         self._at, self._backward_at = time.time(), None
         data_s = self._batches.take() if self._batches else 0.0
-        record = dict(self._gc, at=self._at, lead_s=lead_s, data_s=data_s, **self._memory())
+        record: dict[str, Any] = dict(self._gc, at=self._at, lead_s=lead_s, data_s=data_s, **self._memory())
+        record.update(work=work, inputs=self._inputs.take() if self._inputs else {})
         self._gc = dict.fromkeys(self._gc, 0)
         self._waiting.append((record, moment, loss))
         if count in (1, 3):  # by the third, the job and our own settings have had their say
@@ -106,6 +111,7 @@ class StepTimer:
             else:
                 seconds = moment - self._previous
             self._previous = moment
+            record["work"] = None if record["work"] is None else float(record["work"])
             self._reporter.send("step", seconds=seconds, loss=None if loss is None else float(loss), **record)
 
     def _memory(self) -> dict[str, float]:

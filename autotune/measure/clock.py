@@ -22,13 +22,17 @@ def misfit(probe: Probe) -> str | None:
     )
 
 
-def contradiction(pairs: Sequence[tuple[Probe, Probe]]) -> float | None:
+def contradiction(pairs: Sequence[tuple[Probe, Probe]], per_work: bool = False) -> float | None:
     """Return how much slower the candidate's lines arrived, if that clearly contradicts its printed gain."""
     gains, lags, are_real = [], [], True
     for baseline, candidate in pairs:
         if not (baseline.step_time_s and candidate.step_time_s and baseline.pace_s and candidate.pace_s):
             return None
-        if candidate.pace_s < _LEAST_PACE_S:
+        # Steps with more work come more slowly, and a printed rate does not tell how much work there is.
+        work = candidate.work
+        if candidate.pace_s < _LEAST_PACE_S or (
+            per_work and work and (work.differs or work.source == "rate")
+        ):
             return None
         gains.append(math.log(baseline.step_time_s / candidate.step_time_s))
         lags.append(math.log(candidate.pace_s / baseline.pace_s))

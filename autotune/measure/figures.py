@@ -77,6 +77,8 @@ def measure(run: RunningProbe, plan: TimingPlan) -> Probe:
 def cost_of(probe: Probe, request: Request, baselines: Sequence[Probe]) -> float | None:
     """Return a probe's cost. While memory is searched, a steep price on slow steps steers back to speed."""
     cost = request.goal.cost(probe, request.job_steps)
+    if cost and probe.work and "step-time" in request.goal.made_of and not request.goal.per_work:
+        cost /= min(1.0, probe.work.ratio)  # a shortfall that varying batches could hide gains nothing
     usual_s = slot_baseline(baselines, probe.slot, lambda peer: peer.step_time_s)
     if request.goal.is_memory and probe.flags and probe.phase != "confirm" and cost and usual_s:
         cost *= min(2.0, max(1.0, (probe.step_time_s or 0) / usual_s / (1 + request.speed_margin))) ** 8

@@ -15,6 +15,7 @@ from autotune.records.probe import Probe
 from autotune.records.study import Calibration
 
 _FALSE_ALARMS = 1e-4
+_DEVIATIONS = 4.0
 _UNKNOWN_SPREAD = 0.25
 """Until a second baseline shows whether the job repeats itself. The confirmation checks again."""
 _LEAK_BYTES = 30_000
@@ -46,22 +47,45 @@ def unapplied(flags: Config, settings: Settings, readings: Readings, space: Flag
     return found
 
 
-def loss_fault(probe: Probe, baselines: Sequence[Probe], tolerance: float) -> str | None:
-    """Return how the loss strays from the baselines', if it does, in its mean over the last steps or more."""
+def loss_fault(
+    probe: Probe, baselines: Sequence[Probe], tolerance: float, regrouped: bool = False
+) -> str | None:
+    """Return how the loss strays from the baselines', if it does, in its mean over the last steps or more.
+
+    With `regrouped` batches, a step's loss is of other samples, and so their luck is allowed for. With other
+    work in a step, losses are compared at equal work done, and only a higher one is a fault.
+    """
     tracks = [_finite(baseline) for baseline in baselines if baseline.losses][-8:]
     losses = _finite(probe)
-    count = min(map(len, [losses, *tracks]))
-    if not tracks or not count:
+    if not (tracks and all(tracks) and losses):
         return None
+    luck = math.hypot(_scatter(losses), _scatter(tracks[0])) if regrouped else 0.0
+    ratio = probe.work.ratio if probe.work and probe.work.differs else 1.0
+    losses, tracks = _every(1 / ratio, losses), [_every(ratio, track) for track in tracks]
+    count = min(map(len, [losses, *tracks]))
     usual = np.array([track[:count] for track in tracks])
     gaps, strays = np.array(losses[:count]) - usual.mean(0), usual - usual.mean(0)
     scale = float(np.abs(usual).mean()) or 1.0
     for size in sorted({count, max(1, count // 2), max(1, count // 8)}):
-        gap = abs(float(gaps[-size:].mean()))
+        gap = float(gaps[-size:].mean())
+        gap = abs(gap) if ratio == 1 else gap
         allowed = tolerance * scale + (_spread(strays, size) if len(tracks) > 1 else _UNKNOWN_SPREAD * scale)
+        allowed += _DEVIATIONS * luck / math.sqrt(size)
         if gap > allowed:
-            return f"its loss is {gap / scale:.2%} off the baseline's, and {allowed / scale:.2%} is allowed"
+            how = "off the baseline's" if ratio == 1 else "above the baseline's at equal work"
+            return f"its loss is {gap / scale:.2%} {how}, and {allowed / scale:.2%} is allowed"
     return None
+
+
+def _every(stride: float, losses: list[float]) -> list[float]:
+    """Return the loss at every `stride` steps, or at every step if that is less than one."""
+    places = np.arange(0, len(losses) - 1 + 1e-9, max(1.0, stride))
+    return [float(loss) for loss in np.interp(places, range(len(losses)), losses)]
+
+
+def _scatter(losses: list[float]) -> float:
+    """Return the deviation of one step's loss, from second differences, so that no trend counts."""
+    return math.sqrt(float((np.diff(losses, 2) ** 2).mean()) / 6) if len(losses) > 2 else 0.0
 
 
 def _spread(strays: NDArray[np.float64], size: int) -> float:

@@ -13,12 +13,14 @@ from autotune.measure.calibration import calibrate, least_steps
 from autotune.measure.figures import cost_of, measure
 from autotune.measure.readings import WHOLE_RUN
 from autotune.measure.running import RunningProbe
+from autotune.measure.work import other_work, with_work
 from autotune.probe.causes import KILLED
 from autotune.probe.machine import stack_differences
 from autotune.records.events import Failure
 from autotune.records.history import baselines, slot_baseline
 from autotune.records.probe import FAILED, OUT_OF_BUDGET, Outcome, Probe, Role
 from autotune.records.study import Calibration, Setup
+from autotune.records.work import HOW_TO_TELL, batch_like
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ class Case:
 
     @cached_property
     def measured(self) -> Probe:
-        return measure(self.run, self.run.plan or self.calibration.full_method or self.calibration.method)
+        plan = self.run.plan or self.calibration.full_method or self.calibration.method
+        return with_work(measure(self.run, plan), self.run, plan, self.setup, self.peers)
 
     @cached_property
     def peers(self) -> list[Probe]:
@@ -210,11 +213,27 @@ def _not_applied(case: Case) -> Ruling | None:
     return Ruling("not_applied", reason, unapplied=missed) if missed else None
 
 
+def _other_work(case: Case) -> Ruling | None:
+    """Keep a probe from winning by doing less, unless the objective is throughput and its work is known."""
+    probe = case.measured
+    if not case.setup.request.goal.per_work:
+        how = other_work(probe)
+        return Ruling("invalid", f"{how}; --objective throughput compares such settings") if how else None
+    if probe.work or not probe.step_time_s:
+        return None
+    if case.run.plan:
+        return Ruling("invalid", "the work of its steps could not be seen as the baseline's was")
+    reason = f"--objective throughput needs the work of a step, which cannot be seen. {HOW_TO_TELL}"
+    return Ruling("invalid", reason, fatal=True)
+
+
 def _diverged(case: Case) -> Ruling | None:
     run, probe = case.run, case.measured
     reason = run.readings.unsound or guards.gradient_fault(run.readings, case.calibration.overflows)
     if probe.flags and not reason:
-        reason = guards.loss_fault(probe, case.peers, run.flags.loss_tolerance(probe.flags))
+        regrouped = probe.work.regrouped if probe.work else False
+        tolerance = run.flags.loss_tolerance(probe.flags)
+        reason = guards.loss_fault(probe, case.peers, tolerance, regrouped or bool(batch_like(run.settings)))
     return Ruling("diverged", reason) if reason else None
 
 
@@ -244,6 +263,7 @@ RULES: tuple[Rule, ...] = (
     *_LAUNCH_FAILURES,
     _cannot_be_tuned,
     _not_applied,
+    _other_work,
     _diverged,
     _short_of_memory,
     _measured,
@@ -258,7 +278,7 @@ def judge(case: Case) -> tuple[Probe, Ruling]:
     """Return the probe as it is to be stored, and the ruling that gave it its outcome."""
     ruling = _first(case, RULES) or _STOPPED
     if ruling.outcome in ("interrupted", "node_failed") or ruling.fatal or _first(case, _LAUNCH_FAILURES):
-        probe = replace(case.measured, step_time_s=None) if case.run.plan else case.run.probe
+        probe = replace(case.measured, step_time_s=None, throughput=None) if case.run.plan else case.run.probe
     else:
         probe = case.measured
     return ruling.applied_to(replace(probe, duration_s=case.run.elapsed_s)), ruling

@@ -243,6 +243,15 @@ class Readings:
     def has_only_rates(self, source: str) -> bool:
         return any(not record.seconds for record in self._records(source))
 
+    def rate_unit(self, source: str) -> str:
+        unit = (self._records(source)[0].unit or "").partition("per_second")[0]
+        return unit.rstrip("_") or "units"
+
+    def logged_batches(self) -> list[float]:
+        """Return the global batch of each step in the log."""
+        series = ([r.batch for r in records if r.batch and r.batch > 0] for records in self._timed.values())
+        return max(series, key=len, default=[])
+
     def first_step(self) -> int | None:
         name = choose_format({name: self.count(name) for name, _ in self._timed if name != "regex"})
         return self._records(name)[0].step if name else None

@@ -4,8 +4,9 @@ import re
 import textwrap
 from collections.abc import Iterable
 
+from autotune.records import units
 from autotune.records.objective import OBJECTIVES, ObjectiveName
-from autotune.records.preset import Effect, Preset, Ratio
+from autotune.records.preset import Effect, Evidence, Preset, Ratio
 
 _WIDTH = 108
 
@@ -34,9 +35,19 @@ def heading(preset: Preset) -> list[str]:
     return sentences
 
 
+def batch_change(evidence: Evidence | None) -> str | None:
+    if not (evidence and evidence.work) or evidence.work[0] == evidence.work[1]:
+        return None
+    before, after = map(units.figure, evidence.work)
+    return (
+        f"This preset changes the global batch, from {before} to {after} {evidence.work_unit} a step. That "
+        "changes training itself, so check the learning rate and any schedule that counts steps."
+    )
+
+
 def doubts(preset: Preset) -> list[str]:
     """Why the preset may not gain on the real job."""
-    sentences = []
+    sentences = list(filter(None, [batch_change(preset.evidence)]))
     if preset.workload.get("proxy"):
         sentences.append(
             "This preset was measured on a scaled-down proxy. Run `autotune verify` on the real job."

@@ -81,6 +81,8 @@ class Sample:
     """Another rank's seconds for a step that has been seen."""
     total: int | None = None
     """What a progress bar counts to, which tells one bar from another."""
+    batch: float | None = None
+    """The samples of the step, on all ranks."""
     at: float = 0.0
     """When the line arrived, in Unix time."""
 
@@ -99,6 +101,10 @@ class Step:
     loss: float | None = None
     lead_s: float = 0.0
     """From the end of the step before to the first backward pass."""
+    work: float | None = None
+    """As `autotune.step` was told."""
+    inputs: dict[str, int] = field(default_factory=dict)
+    """What went into the model."""
     gc_s: float = 0.0
     freed: int = 0
     host: int = 0

@@ -6,7 +6,7 @@ from typing import Literal
 
 from autotune.records.probe import Probe
 
-ObjectiveName = Literal["step-time", "startup", "memory", "job-time"]
+ObjectiveName = Literal["step-time", "startup", "memory", "job-time", "throughput"]
 _DEFAULT_JOB_STEPS = 1000
 
 
@@ -20,6 +20,8 @@ class Objective:
     """The measured quantities that it depends on. A flag must affect one of them to be searched."""
     of_job: Callable[[Probe, int], float | None]
     """A probe's cost, given the steps of the whole job."""
+    per_work: bool = False
+    """Whether it compares probes that do different amounts of work in a step."""
 
     def cost(self, probe: Probe, job_steps: int | None = None) -> float | None:
         return self.of_job(probe, job_steps or _DEFAULT_JOB_STEPS)
@@ -41,6 +43,10 @@ def _job_time(probe: Probe, steps: int) -> float | None:
     return probe.startup_s + steps * probe.step_time_s if probe.startup_s and probe.step_time_s else None
 
 
+def _time_for_usual_work(probe: Probe, steps: int) -> float | None:
+    return probe.work.usual / probe.throughput if probe.work and probe.throughput else None
+
+
 OBJECTIVES: dict[ObjectiveName, Objective] = {
     "step-time": Objective("step time", ("slower", "faster"), ("step-time",), lambda p, _: p.step_time_s),
     "startup": Objective(
@@ -50,4 +56,7 @@ OBJECTIVES: dict[ObjectiveName, Objective] = {
         "peak memory", ("more memory", "less memory"), ("memory",), lambda p, _: p.memory_bytes
     ),
     "job-time": Objective("job time", ("longer job", "shorter job"), ("step-time", "startup"), _job_time),
+    "throughput": Objective(
+        "time for equal work", ("slower", "faster"), ("step-time",), _time_for_usual_work, per_work=True
+    ),
 }

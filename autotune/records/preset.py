@@ -58,6 +58,12 @@ class Evidence:
     """The seconds of each part of a step, for the baseline and for the preset."""
     why: tuple[str, ...] = ()
     """Sentences on where the gain came from, and on what no flag can reach."""
+    throughput: tuple[float, float] | None = None
+    """The work a second of the baseline and of the preset, in the confirmation."""
+    work: tuple[float, float] | None = None
+    """Their work a step. If the two differ, the preset changes the global batch."""
+    work_unit: str = ""
+    work_source: str = ""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import Literal
 
 from autotune.records.config import Config
+from autotune.records.work import Work
 
 Phase = Literal["baseline", "prior", "explore", "race", "simplify", "confirm"]
 Outcome = Literal[
@@ -97,6 +98,9 @@ class Probe:
     """Mean seconds of a steady step that went to Python's garbage collector."""
     parts: dict[str, float] = field(default_factory=dict)
     """Mean seconds of a steady step, by the name of a part or of a timer that the job prints."""
+    work: Work | None = None
+    throughput: float | None = None
+    """The units of `work` a second."""
     unapplied: dict[str, str] = field(default_factory=dict)
     """Flags that were seen not to take effect, each with what was seen."""
 

@@ -138,6 +138,8 @@ class Calibration:
     """Steps whose gradient norm was not finite, as is normal while fp16 looks for its loss scale."""
     full_method: TimingPlan | None = None
     """For the real command, where `method` is for the cheaper one of `--probe-args`."""
+    work_source: str | None = None
+    """What shows the work of a step, if anything does."""
     ending: Ending | None = None
     can_profile: bool = False
     """Whether search probes end with a few steps under torch.profiler."""

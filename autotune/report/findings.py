@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from autotune.masking import mask_command
 from autotune.measure.outcome import excused
-from autotune.records import history
+from autotune.records import history, units
 from autotune.records.objective import OBJECTIVES
 from autotune.records.preset import Evidence, Preset, Ratio
 from autotune.records.probe import BLAMELESS, Probe
@@ -104,6 +104,8 @@ class Findings:
         gain = interval = ""
         if evidence.speedup:
             gain = f"{1 - 1 / evidence.speedup:.1%} less {self.measure}"
+            if OBJECTIVES[self.objective].per_work:
+                gain = f"{evidence.speedup - 1:.1%} more throughput"
             subject = "Baseline over preset" if OBJECTIVES[self.objective].is_memory else "Speed-up"
             subject = subject if kind == "improved" else "Best candidate:"
             ends = " to ".join(f"{end:.3f}" for end in evidence.interval or ())
@@ -168,6 +170,7 @@ class Findings:
 
     def comparisons(self) -> list[Comparison]:
         """Means over the launches of each side, for whatever was measured."""
+        unit = next((probe.work.unit for probe in self.probes if probe.work), "")
         has_gpu = any(probe.gpu_memory_bytes for probe in self.probes)
         measures: list[tuple[str, Callable[[Probe], float | None], Callable[[float], str], str]] = [
             ("Peak GPU memory", lambda p: p.gpu_memory_bytes, words.size, "memory"),
@@ -177,6 +180,7 @@ class Findings:
             ("Python gc a step", lambda p: p.gc_s, _or_none(words.duration), ""),
             ("Start-up time", lambda p: p.startup_s, words.duration, "startup"),
             ("Step time", lambda p: p.step_time_s, words.duration, "step-time"),
+            (f"{unit.capitalize()} a second", lambda p: p.throughput, units.figure, ""),
         ]
         ratios = dict(self.evidence.others)
         if self.evidence.speedup:

@@ -13,6 +13,7 @@ from autotune.measure.readings import Readings
 from autotune.records import units
 from autotune.records.probe import Probe
 from autotune.records.study import Budget, Calibration, Request, Setup
+from autotune.records.work import SOURCES
 from autotune.search.planner import Goal
 from autotune.study.store import Study
 from autotune.tuning import breakdown, messages
@@ -52,6 +53,8 @@ def check(request: Request, folder: Path, progress: Progress) -> Checkup:
     findings += filter(None, [breakdown.beyond_flags(setup.shares, dimensions), *narrowed.warnings])
     data = {
         "step_time_s": probe.step_time_s,
+        "throughput": probe.throughput,
+        "work_unit": probe.work and probe.work.unit,
         "startup_s": probe.startup_s,
         "memory_bytes": probe.memory_bytes,
         **breakdown.as_data(ceilings, dimensions),
@@ -79,6 +82,7 @@ def _facts(probe: Probe, setup: Setup, calibration: Calibration, readings: Readi
         "Timing": messages.timing_line(calibration.method),
         "Step time": probe.step_time_s
         and units.duration(probe.step_time_s) + " as printed, which cannot be" * bool(clock.misfit(probe)),
+        "Work": _work(probe),
         "Start-up": probe.startup_s and units.duration(probe.startup_s),
         "Loss": f"{losses[0]:.4g} to {losses[-1]:.4g}, from {source}"
         if losses
@@ -88,6 +92,13 @@ def _facts(probe: Probe, setup: Setup, calibration: Calibration, readings: Readi
         "To search": units.counted(len(setup.searched), "flag"),
     }
     return {name: str(text) for name, text in facts.items() if text}
+
+
+def _work(probe: Probe) -> str | None:
+    if not ((work := probe.work) and probe.throughput):
+        return None
+    a_step = "" if work.source == "rate" else f", at {units.figure(work.amount)} a step"
+    return f"{units.rate(probe.throughput, work.unit)}{a_step}, from {SOURCES[work.source]}"
 
 
 def _findings(probe: Probe, calibration: Calibration, readings: Readings) -> Iterator[str]:

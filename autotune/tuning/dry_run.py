@@ -57,7 +57,7 @@ def plan(request: Request, described: str | None, verbose: bool = False) -> Iter
     yield f"\nStack:    {messages.stack_line(machine)}"
     yield f"Command:  {shlex.join(setup.workload.command)}".replace("'{python}'", "python")
     yield f"Budget:   {messages.budget_line(budget)}"
-    yield f"Lowering: {request.objective}"
+    yield f"{'Raising: ' if request.goal.per_work else 'Lowering:'} {request.objective}"
     yield from (*setup.workload.notes, *narrowed.warnings)
     if request.command:
         yield "The first probe will show the job's real stack and settings, which may drop more flags."

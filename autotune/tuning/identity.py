@@ -37,7 +37,7 @@ def default_folder(request: Request) -> Path:
         scripts = [word for word in request.command if word.endswith((".py", ".sh")) and " " not in word]
         text = _anywhere(mask_command(request.command), {v: "" for v in place().values() if len(v) > 3})
         name = f"{Path((scripts or request.command)[0]).stem}-{_digest(os.fsencode(text))[:6]}"
-    suffix = "" if request.goal.is_step_time else f"-{request.objective}"
+    suffix = "" if request.objective == "step-time" else f"-{request.objective}"
     return Path("studies", re.sub(r"[^\w.-]", "_", name) + suffix)
 
 

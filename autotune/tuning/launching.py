@@ -19,6 +19,7 @@ from autotune.records.study import Request, Setup
 from autotune.search.noise import launch_noise
 
 _FIRST_TIMEOUT_S = 3600.0
+_LARGEST_BATCH = 16
 _USUAL_THRESHOLD = 2000
 _PROFILED_IN_CALIBRATION = 2
 _PROFILED_S = 0.15
@@ -49,6 +50,8 @@ def plan_run(
     automatic_s = (
         max(LEAST_TIMEOUT_S, *(4 * peer.duration_s for peer in peers)) if peers else _FIRST_TIMEOUT_S
     )
+    if request.goal.per_work and probe.flags:  # a larger batch takes longer, and a hang is caught anyway
+        automatic_s *= _LARGEST_BATCH
     run = RunningProbe(
         probe, slot, flags, settings, request, _own_env(setup), plan, request.timeout_s or automatic_s
     )
@@ -69,7 +72,7 @@ def plan_run(
         run.steps += 0 if plan.exits or is_long else len(run.gc_schedule.points)
     if probe.role is Role.CANDIDATE and probe.phase != "confirm":
         run.may_stop_early = True
-        if request.goal.is_step_time:
+        if request.goal.is_step_time and not request.goal.per_work:
             run.baseline_s = slot_baseline(peers, probe.slot, lambda peer: peer.step_time_s)
     if probe.phase != "confirm" and (room := room_to_profile(setup, run.steps)):
         step_s = slot_baseline(peers, probe.slot, lambda peer: peer.step_time_s) or 1

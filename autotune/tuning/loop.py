@@ -159,7 +159,8 @@ class Loop:
         self._store(replace(probe, clock_s=self._clock_s))
         if run.plan is None and probe.outcome == "ok":
             self._first = self._first or run
-            session.calibrated(with_parts(case.calibration, run, probe), probe.role is Role.CALIBRATION)
+            calibration = replace(case.calibration, work_source=probe.work.source if probe.work else None)
+            session.calibrated(with_parts(calibration, run, probe), probe.role is Role.CALIBRATION)
             if misfit := clock.misfit(probe):
                 session.warn_once(misfit)
         elif probe.unapplied:

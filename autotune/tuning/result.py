@@ -12,6 +12,7 @@ from autotune.measure import clock
 from autotune.measure.attribution import attribution
 from autotune.measure.late_steps import is_still_shrinking
 from autotune.measure.outcome import excused
+from autotune.measure.work import other_work
 from autotune.records import units
 from autotune.records.config import Config, Domain
 from autotune.records.history import counted, gpu_hours, pairs_of
@@ -19,10 +20,11 @@ from autotune.records.objective import OBJECTIVES, Objective
 from autotune.records.preset import Evidence, Preset, Ratio
 from autotune.records.probe import FAILED, Probe
 from autotune.records.stack import Stack
-from autotune.records.study import Setup, TimingPlan
+from autotune.records.study import Request, Setup, TimingPlan
 from autotune.search.planner import Conclusion, conclude, paired_ratio
 from autotune.tuning.breakdown import beyond_flags
 from autotune.tuning.session import Session
+from autotune.tuning.work_notes import with_work
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,15 @@ def result_of(session: Session) -> Result:
     pairs = pairs_of(planned, conclusion.flags, setup.round)
     plan = (setup.survey.full_method or setup.survey.method) if setup.survey else TimingPlan("wall", 1)
     if conclusion.verdict == "improved" and "step-time" in request.goal.made_of:
-        conclusion = _if_it_holds(conclusion, pairs, plan, request.min_gain)
+        conclusion = _if_it_holds(conclusion, pairs, plan, request)
     steps = min(plan.long_steps, max((len(candidate.steps_s) for _, candidate in pairs), default=0))
     extrapolated = _rare_collections(session, conclusion.flags, plan.long_steps)
     effects = (replace(e, measured=e.measured and e.flag not in extrapolated) for e in conclusion.effects)
     speedup, config = conclusion.speedup, conclusion.flags
     gains = conclusion.verdict == "improved" and speedup and request.goal.is_step_time
     slot_hours = sum(probe.duration_s for probe in counted(probes)) / 3600
-    split, why = attribution(planned, pairs, session.domain.dimensions) if gains and pairs else ({}, "")
+    can_split = gains and pairs and not other_work(pairs[0][1])
+    split, why = attribution(planned, pairs, session.domain.dimensions) if can_split else ({}, "")
     beyond = beyond_flags(setup.shares, session.domain.dimensions) if request.goal.is_step_time else None
     if not session.domain.dimensions and any(why.startswith(TOO_SMALL) for why in setup.dropped.values()):
         reason = (
@@ -78,9 +81,11 @@ def result_of(session: Session) -> Result:
         parts=split,
         why=tuple(filter(None, (why, beyond))),
     )
+    settings = flags.settings(config, setup.baseline_env)
+    evidence = with_work(evidence, settings, config, pairs, planned, request)
     described = flags.flags if isinstance(flags, Space) else {}
     preset = Preset(
-        flags.settings(config, setup.baseline_env),
+        settings,
         conclusion.verdict,
         config,
         {
@@ -104,11 +109,11 @@ def _held_to_speed(conclusion: Conclusion, speed: Ratio, margin: float) -> Concl
 
 
 def _if_it_holds(
-    conclusion: Conclusion, pairs: Sequence[tuple[Probe, Probe]], plan: TimingPlan, min_gain: float
+    conclusion: Conclusion, pairs: Sequence[tuple[Probe, Probe]], plan: TimingPlan, request: Request
 ) -> Conclusion:
     """Return a confirmed conclusion, or take it back if the clock or the last steps speak against it."""
-    spare_gain = math.log(conclusion.speedup.estimate / (1 + min_gain)) if conclusion.speedup else 0.0
-    if lag := clock.contradiction(pairs):
+    spare_gain = math.log(conclusion.speedup.estimate / (1 + request.min_gain)) if conclusion.speedup else 0.0
+    if lag := clock.contradiction(pairs, request.goal.per_work):
         reason = f"the candidate prints lower times, but is {lag:.1%} slower by the clock. {clock.UNITS_HINT}"
     elif plan.late_from and is_still_shrinking(pairs, plan, spare_gain):
         reason = (
@@ -140,10 +145,11 @@ def _summary(conclusion: Conclusion, objective: Objective, steps: int) -> str:
     low, high = (1 - 1 / bound for bound in speedup.interval)
     pairs = units.counted(conclusion.pairs, "fresh pair")
     checked = f" It was checked over {steps} steps." if steps else ""
-    return (
-        f"The preset cuts {objective.quantity} by {1 - 1 / speedup.estimate:.1%} "
-        f"(95% interval {low:.1%} to {high:.1%}), in {pairs} of launches.{checked}"
-    )
+    change = f"cuts {objective.quantity} by {1 - 1 / speedup.estimate:.1%}"
+    if objective.per_work:
+        change = f"raises throughput by {speedup.estimate - 1:.1%}"
+        low, high = (bound - 1 for bound in speedup.interval)
+    return f"The preset {change} (95% interval {low:.1%} to {high:.1%}), in {pairs} of launches.{checked}"
 
 
 def _caveats(setup: Setup, conclusion: Conclusion, probes: Sequence[Probe]) -> Iterator[str]:

@@ -30,6 +30,7 @@ from autotune.tuning.result import Result, result_of
 from autotune.tuning.session import Session, open_session
 from autotune.tuning.setup import check_request, narrow_for, warm_starts
 from autotune.tuning.standing import ways_on
+from autotune.tuning.work_notes import before_launching
 
 _LEAST_CONFIRMATION = 4
 
@@ -118,6 +119,8 @@ def _run(
         budget = messages.budget_line(in_force(request.budget, on_cpu=session.setup.machine.device == "cpu"))
         done = f", {units.counted(len(counted(study.probes)), 'probe')} done" if study.probes else ""
         progress.note(f"Study: {study.folder}{done}. Budget: {budget}.")
+        for warning in before_launching(session.setup, space):
+            progress.warn(warning)
         if old and old.state == "finished" and not _extend(session, old):
             result = result_of(session)
             if study.preset_path.exists() and request.min_gain == old.request.min_gain:  # it may be edited

@@ -22,6 +22,7 @@ from autotune.search.proposers import check_sampler
 from autotune.traces.reading import mean_parts, read_traces
 from autotune.trainer.planning import plan_workload
 from autotune.tuning import identity
+from autotune.tuning.work_notes import unseen_work
 
 
 def check_request(request: Request, launching: bool = True) -> None:
@@ -125,4 +126,5 @@ def narrow_for(setup: Setup, space: Space, enqueued: Sequence[Config] = ()) -> N
     values = {(flag.name, value) for flag in narrowed.domain.dimensions for value in flag.values}
     fitting = (Prior("enqueued in Optuna", config) for config in enqueued if config.items() <= values)
     priors = (*fitting, *setup.priors, *narrowed.domain.priors)
-    return replace(narrowed, domain=replace(narrowed.domain, priors=priors))
+    warnings = [*narrowed.warnings, *unseen_work(setup, space)]
+    return replace(narrowed, domain=replace(narrowed.domain, priors=priors), warnings=warnings)

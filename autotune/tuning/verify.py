@@ -49,8 +49,9 @@ class Verification:
 class _Lines:
     """A preset's lines as flags. They come from its settings, since a person may have edited those."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, evidence: Evidence | None = None) -> None:
         self._settings = settings
+        self._declared_work = evidence.work if evidence and evidence.work_source == "space" else None
         self.config: Config = dict.fromkeys(settings.unset) | settings.env
         self._flags = catalogue().config_of(settings)
         self.config |= catalogue().config_of(Settings(python=settings.python))
@@ -103,6 +104,9 @@ class _Lines:
             values[switch] = "true" if any(spans(shlex.split(switch), argv or ())) else None
         return values
 
+    def work_of(self, config: Config, env: Mapping[str, str], argv: Sequence[str]) -> float | None:
+        return self._declared_work[bool(config)] if self._declared_work else None
+
     def loss_tolerance(self, config: Config) -> float:
         known: Config = {name: value for name, value in self._flags.items() if value is not None}
         return max(LOSS_TOLERANCES["rounding"], catalogue().loss_tolerance(known))
@@ -129,7 +133,7 @@ class _Lines:
 
 
 def verify(preset: Preset, request: Request, folder: Path, progress: Progress) -> Verification:
-    lines = _Lines(preset.settings)
+    lines = _Lines(preset.settings, preset.evidence)
     if not lines.config:
         raise InputError("The preset changes nothing, so there is nothing to verify.")
     request = _completed(request, preset)

@@ -1,5 +1,6 @@
 """Recognising the framework that a command trains with, and making the command safe to probe."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ from autotune.probe.frameworks.nccl_tests import NcclTests
 from autotune.probe.frameworks.nemo import Nemo
 from autotune.probe.frameworks.torchtitan import Torchtitan
 from autotune.probe.submitters import refuse_submitters
+from autotune.records.stack import Stack
 from autotune.records.study import Workload
 from autotune.shell.commands import Call, calls_in
 from autotune.shell.placeholders import doubt_about_args
@@ -87,6 +89,23 @@ def logging_hint(framework: str | None) -> str:
         "Make the job log every step (Megatron: --log-interval 1; torchtitan: --metrics.log_freq 1; Hugging "
         "Face: --logging_steps 1), or print each step's seconds and give --step-regex."
     )
+
+
+def work_in_arguments(
+    framework: str | None, command: Sequence[str], stack: Stack | None = None
+) -> tuple[int | None, int | None]:
+    """Return the samples of a step and their length, each if a framework's arguments give it."""
+    if not (known := KNOWN.get(framework or "")) or not known.batch_options:
+        return None, None
+    calls = calls_in(command)
+
+    def given(option: str) -> int | None:
+        values = (call.get(option) or "" for call in reversed(calls))
+        return next((int(value) for value in values if value.isdecimal()), None)
+
+    ranks = 1 if known.batch_is_global or not stack else stack.ranks or 1
+    samples = math.prod(given(option) or default or 0 for option, default in known.batch_options)
+    return samples * ranks or None, given(known.length_option)
 
 
 def _known(framework: str | None) -> str | None:

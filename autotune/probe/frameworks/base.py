@@ -70,6 +70,9 @@ class Framework:
     resembles = "(?!)"  # matches a command that uses the framework, but may parse its arguments by itself
     parser = "(?!)"  # matches the source of a script that takes the framework's own options
     user = "(?!)"  # matches the source of a script that only uses the framework
+    batch_options: tuple[tuple[str, int | None], ...] = ()  # with their defaults; the product is the batch
+    batch_is_global = True  # or else it is one rank's
+    length_option = ""
 
     def override(self, edits: Edits) -> None:
         """Changes the arguments so that a probe is quick to read and harmless."""

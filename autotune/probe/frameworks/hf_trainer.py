@@ -15,6 +15,8 @@ class HfTrainer(Framework):
     resembles = r" --(?:per[-_]device[-_]train[-_]batch[-_]size|save[-_]strategy|logging[-_]steps)[ =]"
     parser = r"(?s)^(?=.*(?:HfArgumentParser|TrlParser)\()(?=.*(?:TrainingArguments|(?:SFT|DPO|GRPO)Config))"
     user = r"(?:TrainingArguments|SFTConfig)\("
+    batch_options = (("--per_device_train_batch_size", None), ("--gradient_accumulation_steps", 1))
+    batch_is_global, length_option = False, "--block_size"
 
     def override(self, edits: Edits) -> None:
         call = edits.call

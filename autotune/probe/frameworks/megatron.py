@@ -35,6 +35,7 @@ class Megatron(Framework):
     )
     resembles = r" --(?:tensor|pipeline)-model-parallel-size[ =]"
     parser = r"from megatron(?:\.training)? import [^\n]*\bpretrain\b"
+    batch_options, length_option = (("--global-batch-size", None),), "--seq-length"
 
     def override(self, edits: Edits) -> None:
         call = edits.call

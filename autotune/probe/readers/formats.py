@@ -9,6 +9,7 @@ from autotune.records.events import Sample
 _MEGATRON_STEP = re.compile(r"iteration\s+(\d{1,12})\s*/\s*\d+\s*\|")
 _MEGATRON_TIME = re.compile(rf"elapsed time per iteration \((ms|s)\):\s*({NUMBER})")
 _MEGATRON_LOSS = field(r"\| (?:lm[ _])?loss:")
+_MEGATRON_BATCH = field("global batch size:")
 _MEGATRON_NORM = field("grad norm:")
 _MEGATRON_SKIPPED = field("number of skipped iterations:")
 _MEGATRON_NAN = field("number of nan iterations:")
@@ -22,7 +23,8 @@ def megatron(line: str) -> Sample | None:
     # An fp16 run skips steps until its loss scale has settled, and their gradients mean nothing.
     norm = None if number(_MEGATRON_SKIPPED, line) else number(_MEGATRON_NORM, line)
     loss, wrong = number(_MEGATRON_LOSS, line), bool(number(_MEGATRON_NAN, line))
-    return Sample("megatron", int(step[1]), seconds, "seconds", seconds, None, loss, norm, wrong)
+    batch = number(_MEGATRON_BATCH, line)
+    return Sample("megatron", int(step[1]), seconds, "seconds", seconds, None, loss, norm, wrong, batch=batch)
 
 
 _BRIDGE_TIME = re.compile(rf"Step Time\s*:\s*({NUMBER})s GPU utilization")
@@ -38,6 +40,7 @@ _NEMO_STEP = re.compile(r"global_step[:=]\s*(\d{1,12})(?:\.0*)?(?![\d.e])")
 _NEMO_COUNTER = re.compile(r"(?:iteration|\|) +(\d{1,12})/\d")
 _NEMO_TIME = field("train_step_timing(?: in s)?[:=]")
 _NEMO_LOSS = field("reduced_train_loss[:=]")
+_NEMO_BATCH = field("global_batch_size[:=]")
 _NEMO_NORM = field("grad_norm[:=]")
 
 
@@ -47,7 +50,8 @@ def nemo(line: str) -> Sample | None:
     seconds, loss = number(_NEMO_TIME, line), number(_NEMO_LOSS, line)
     if not step or (seconds is None and loss is None) or "Validation" in line:
         return None
-    return Sample("nemo", int(step[1]), seconds, "seconds", seconds, None, loss, number(_NEMO_NORM, line))
+    norm, batch = number(_NEMO_NORM, line), number(_NEMO_BATCH, line)
+    return Sample("nemo", int(step[1]), seconds, "seconds", seconds, None, loss, norm, batch=batch)
 
 
 _TITAN_STEP = re.compile(rf"step:\s*(\d{{1,12}})\s+loss:\s*({NUMBER})")
