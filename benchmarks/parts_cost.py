@@ -29,11 +29,15 @@ def cpu_s(action: Callable[[], object]) -> float:
 def cheap_parts_s() -> float:
     timer = StepTimer(mock.Mock(), steps := Steps(), Losses(steps), {})
     gc.callbacks.remove(timer._on_collection)
-    fetch = timer._batches._timed(lambda loader: None)
+    source = iter(torch.utils.data.DataLoader(range(100), num_workers=1))
+
+    def __next__(loader: object) -> None: ...
+
+    fetch = timer._batches._timed(__next__)
 
     def step() -> None:
         for _ in range(BATCHES):
-            fetch(None)
+            fetch(source)
         for _ in range(COLLECTIONS):
             timer._on_collection("start", {})
             timer._on_collection("stop", {"collected": 0})

@@ -17,7 +17,8 @@ from autotune.flags.yaml_text import load_yaml, plain, reading
 from autotune.records.config import Settings
 from autotune.records.stack import Stack
 
-PARTS = ("nccl", "c10d", "allocator", "te", "cuda", "compile", "gc", "host", "frameworks")
+PARTS: tuple[str, ...] = ("nccl", "c10d", "allocator", "te", "cuda", "compile", "gc", "host", "frameworks")
+PARTS += ("loader", "torch", "batch", "deepspeed")
 
 
 @cache

@@ -63,7 +63,7 @@ def bounded(narrowed: Narrowed, space: Space, ceilings: Ceilings, min_gain: floa
         if d.name not in small
     )
     domain = replace(narrowed.domain, dimensions=kept)
-    priors = fit([*_known_signs(ceilings), *domain.priors], domain, space.flags)
+    priors = fit([*_known_signs(ceilings, kept, space), *domain.priors], domain, space.flags)
     warnings = [
         f"{name} {why}. It is searched as the space asks."
         for name, why in reasons.items()
@@ -82,13 +82,14 @@ def _is_suspect(dimension: Dimension, space: Space, ceilings: Ceilings) -> bool:
     return is_harmful or (ceilings.retries > 0 and "allocator" in dimension.acts_on)
 
 
-def _known_signs(ceilings: Ceilings) -> Iterator[Prior]:
+def _known_signs(ceilings: Ceilings, dimensions: Sequence[Dimension], space: Space) -> Iterator[Prior]:
     """Yield the cure of each sign. Of a prior's flags, those that are not searched are cut later."""
     if ceilings.retries:
         yield Prior(
             "expandable segments, since the allocator retries", {f"{_ALLOCATOR}.expandable_segments": "True"}
         )
     cures: dict[str, Config] = {
+        "data": {d.name: d.values[-1] for d in dimensions if space.flags[d.name].fact == "loader_workers"},
         "gc": {
             "python.gc_freeze": "true",
             "python.gc_interval": "100",

@@ -60,12 +60,45 @@ def _offered(flag: Flag, present: str | None, stack: Stack) -> list[str | None]:
             else [f"{path}:{present}" if present else path for path in paths]
         )
     if flag.name == "OMP_NUM_THREADS" and not flag.listed and stack.cpus:
-        ranks_per_node = max((stack.ranks or stack.gpus_per_node or 1) // (stack.nodes or 1), 1)
-        share = max(stack.cpus // ranks_per_node, 1)
+        share = _cpus_of_a_rank(stack)
         fewer = [value for value in flag.values if int(value or 0) < share]
-        is_todays = present is None and ranks_per_node == 1
+        is_todays = present is None and share == stack.cpus
         return fewer if is_todays else [*fewer, str(share)]
+    if flag.fact and flag.part and (amounts := _amounts(flag, number(present), stack)) is not None:
+        return [str(amount) for amount in amounts]
     return list(flag.values)
+
+
+def _amounts(flag: Flag, now: float | None, stack: Stack) -> list[int] | None:
+    """Return the values of a catalogue flag that depend on the job, or None if its own will do."""
+    given = [int(amount) for amount in map(number, flag.values) if amount is not None]
+    if flag.fact == "loader_workers":
+        most = _cpus_of_a_rank(stack) if stack.cpus else max(given, default=0)
+        return [min(count, most) for count in given if flag.listed or min(count, most) > (now or 0)]
+    if flag.fact == "loader_prefetch" and not flag.listed:
+        return [count for count in given if count > (now or 0)]
+    if flag.fact == "recompute_layers" and now and not flag.listed:
+        spare = int(now - (number(stack.facts.get("least_recompute_layers")) or 0))
+        return [int(now) - spare // divisor for divisor in (1, 2, 4, 8)]
+    if (
+        flag.fact in ("micro_batch", "accumulation")
+        and now
+        and (batch := number(stack.facts.get("rank_batch")))
+    ):
+        sizes = [size for size in range(1, int(batch) + 1) if batch % size == 0]
+        if flag.listed:
+            return [size for size in given if size in sizes]
+        micro = now if flag.fact == "micro_batch" else batch / now
+        most = max(micro, number(stack.facts.get("most_micro_batch")) or batch)
+        sizes = [size for size in sizes if size <= most]
+        near = [size for size in sizes if size < micro][-1:] + [size for size in sizes if size > micro][:2]
+        return near if flag.fact == "micro_batch" else [int(batch) // size for size in near]
+    return None
+
+
+def _cpus_of_a_rank(stack: Stack) -> int:
+    ranks_per_node = max((stack.ranks or stack.gpus_per_node or 1) // (stack.nodes or 1), 1)
+    return max((stack.cpus or 1) // ranks_per_node, 1)
 
 
 def _in_order(flag: Flag, values: list[str | None]) -> list[str | None]:

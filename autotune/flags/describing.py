@@ -14,6 +14,7 @@ from autotune.flags.flag import STATUSES, Flag
 NUMERICS = {
     "none": "leaves results as they are",
     "rounding": "may change the last bits, through another kernel or order of summation",
+    "sampling": "may draw other random numbers for dropout or augmentation, as another seed would",
     "precision": "changes precision, so it is searched only with --allow-precision",
     "unsafe": "can corrupt data, so it is searched only if your space lists it",
 }

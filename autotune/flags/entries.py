@@ -16,6 +16,7 @@ from autotune.flags.flag import LOSS_TOLERANCES, QUANTITIES, STATUSES, Flag, Nee
 from autotune.flags.values import TYPES, Grammar
 from autotune.flags.yaml_text import Mistake, Text, plain
 from autotune.records.config import Config
+from autotune.records.stack import FACTS
 from autotune.scalars import boolean, number
 
 MAX_VALUES = 1000
@@ -24,7 +25,7 @@ _CURLY_QUOTES = ("\N{LEFT DOUBLE QUOTATION MARK}", "\N{LEFT SINGLE QUOTATION MAR
 _FLAG_OPTIONS = (
     *("values", "default", "ordered", "description", "arg", "numerics", "when", "affects", "promise"),
     *("status", "source", "versions", "needs", "promising", "harmful", "collects", "launcher", "acts_on"),
-    *("type", "legal", "min", "max", "power_of_two", "file", "key"),
+    *("type", "legal", "min", "max", "power_of_two", "file", "key", "fact"),
 )
 _CONSTRAINT_OPTIONS = ("if", "then", "never", "require", "inert", "reason", "id", "severity", "strict")
 
@@ -106,6 +107,7 @@ def parse_flag(name: str, node: Any, *, part: str = "", listed: bool = False) ->
         arg=arg,
         file=entry.text("file") or "",
         file_key=entry.text("key") or "",
+        fact=entry.choice("fact", FACTS, "") if entry.text("fact") else "",
         launcher=entry.boolean("launcher"),
         grammar=Grammar(
             entry.choice("type", TYPES, "text"),

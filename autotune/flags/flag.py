@@ -12,7 +12,7 @@ from autotune.flags.conditions import VERSIONS, Condition, Facts, Implied
 from autotune.flags.kinds import KINDS
 from autotune.flags.values import Grammar
 
-LOSS_TOLERANCES = {"none": 0.001, "rounding": 0.01, "precision": 0.05, "unsafe": 0.01}
+LOSS_TOLERANCES = {"none": 0.001, "rounding": 0.01, "sampling": 0.05, "precision": 0.05, "unsafe": 0.01}
 """By numerics class: how far the loss may move, as a fraction, beyond the baseline's own spread."""
 STATUSES = {
     "searched": "searched wherever it applies",
@@ -60,6 +60,8 @@ class Flag:
     file_key: str = ""
     present: str | None = None
     """From `bind`: the key's value as JSON, "" if the file lacks it, or "true" for a switch to remove."""
+    fact: str = ""
+    """The fact that gives the job's own value, wherever the job sets it."""
     grammar: Grammar = field(default_factory=Grammar)
     versions: Condition | None = None
     needs: tuple[Need, ...] = ()

@@ -22,7 +22,7 @@ class Changes:
     options: dict[str, dict[str, str | None]] = field(default_factory=dict)
     """All the options of each compound variable that changes."""
     args: list[str] = field(default_factory=list)
-    python: dict[str, int] = field(default_factory=dict)
+    python: dict[str, Any] = field(default_factory=dict)
     remove_args: list[str] = field(default_factory=list)
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
 
@@ -86,7 +86,9 @@ def _read_file_key(flag: "Flag", given: Settings) -> str | None:
 
 def _apply_python(flag: "Flag", value: str | None, changes: Changes) -> None:
     if value is not None and flag.meaning(value) != "false":
-        changes.python[flag.key] = flag.meaning(value) == "true" or int(value)
+        changes.python[flag.key] = (
+            value if flag.grammar.type == "text" else flag.meaning(value) == "true" or int(value)
+        )
 
 
 KINDS = {

@@ -48,6 +48,7 @@ def narrow(
     facts = facts_of(stack) | {"command": " ".join(command)}
     env = _baseline_env(inherited, survey, stack)
     present = space.values_in(env, command if survey is None or survey.argv is None else survey.argv)
+    present |= {name: facts[flag.fact] for name, flag in space.known.items() if flag.fact in facts}
     given = space.values_in(inherited, None)
     removable = {name for name, value in given.items() if value is not None and value == present[name]}
     # Where no rank was seen to load torch, the stack may describe the tuner's machine and not the job.
@@ -172,6 +173,8 @@ def _why_out_of_reach(flag: Flag, survey: Calibration | None) -> str | None:
         return None
     if survey.env is None:
         return "is applied by the hook, which did not load in the job"
+    if not flag.key.startswith("gc_"):
+        return None
     if survey.manual_gc:
         return "the job turns automatic collection off by itself"
     if flag.key != "gc_threshold" and not survey.hook_steps:

@@ -115,7 +115,7 @@ class Space:
             *(flag.when for flag in self.flags.values()),
         ]
         is_new = any(condition and condition.equates_product for condition in conditions) or any(
-            flag.file or flag.present or (flag.kind == "python" and flag.key not in FIRST_PYTHON)
+            flag.file or flag.present or flag.fact or (flag.kind == "python" and flag.key not in FIRST_PYTHON)
             for flag in self.known.values()
         )
         return 2 if is_new or self.work else 1

@@ -57,6 +57,7 @@ _CHOICES = {
     "framework": FRAMEWORKS,
     "backend": ("nccl", "gloo", "none"),
     "fp8": ("none", "delayed", "current", "blockwise", "mxfp8"),
+    "loader": ("map", "iterable", "none"),
     "network": ("ib", "socket", "efa"),
 }
 

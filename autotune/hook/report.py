@@ -10,7 +10,7 @@ import posix
 import sys
 import time
 
-from . import runtime
+from . import runtime, torch_settings
 from .losses import Losses
 
 TYPE_CHECKING = False
@@ -118,10 +118,18 @@ def install(options: dict[str, Any]) -> None:
             return
         reporter.send("will_profile")
 
+    def watch_job(torch: Any) -> None:
+        from .job_facts import watch
+
+        if hasattr(torch, "utils"):
+            watch(torch)
+
+    runtime.with_torch(watch_job)
     if "profile" in options:
         runtime.with_torch(prepare_to_profile)
     steps.listeners.append(after_step)  # first, so that a collection falls into the next step
     runtime.apply(options["python"])
+    torch_settings.apply(options["python"])
     # Makes the losses of an unseeded job comparable. A job that seeds itself does so later, and wins.
     runtime.with_torch(lambda torch: torch.manual_seed(launcher_rank()))
     reporter.send_settings()

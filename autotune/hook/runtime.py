@@ -180,7 +180,7 @@ def steps() -> Steps:
     return shared
 
 
-def apply(python: Mapping[str, int]) -> None:
+def apply(python: Mapping[str, Any]) -> None:
     """Set `gc_threshold` now, and `gc_freeze` and `gc_interval` once the first step has ended set-up."""
     threshold, interval = python.get("gc_threshold"), python.get("gc_interval")
     if threshold:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from importlib import metadata
 from typing import Any
 
+from . import job_facts
 from .report import launcher_rank
 
 _FRAMEWORKS = (  # the first whose module is loaded; outer frameworks come before those they build on
@@ -52,6 +53,7 @@ def describe(torch: Any, optimizer: Any) -> dict[str, Any]:
             (facts, _megatron_facts()),
             (facts, _bridge_facts()),
             (facts, _fp8_facts()),
+            *((facts, reader) for reader in job_facts.readers()),
         ):
             with contextlib.suppress(Exception):
                 for name, value in reader:

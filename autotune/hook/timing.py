@@ -86,8 +86,8 @@ class StepTimer:
             moment = time.perf_counter()
         lead_s = (self._backward_at or self._at) - self._at
         self._at, self._backward_at = time.time(), None
-        data_s = self._batches.take() if self._batches else 0.0
-        record: dict[str, Any] = dict(self._gc, at=self._at, lead_s=lead_s, data_s=data_s, **self._memory())
+        loading = self._batches.take() if self._batches else {"data_s": 0.0}
+        record: dict[str, Any] = dict(self._gc, at=self._at, lead_s=lead_s, **loading, **self._memory())
         record.update(work=work, inputs=self._inputs.take() if self._inputs else {})
         self._gc = dict.fromkeys(self._gc, 0)
         self._waiting.append((record, moment, loss))

@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from statistics import fmean, median
 
 from autotune.measure.gc_cost import GcSchedule
+from autotune.measure.head_start import head_start
 from autotune.measure.late_steps import late_steps
 from autotune.measure.parts import parts_of
 from autotune.measure.readings import WHOLE_RUN, StepTimes
@@ -58,10 +59,12 @@ def measure(run: RunningProbe, plan: TimingPlan) -> Probe:
     least = _LEAST_GROWTH_BYTES // (8 if never_collects and not any(gc_s) else 1)
     timed = [n for n in window.steps if not late or n >= plan.late_from]
     step_s = (fmean(late) if late else window.mean) + charge
+    owed_s = step_s * head_start(readings.ranks, timed) if plan.source == "hook" else 0.0
+    step_s += owed_s
     mean_gc_s = fmean(gc_s) + charge if gc_s else None
     return replace(
         probe,
-        parts=parts_of(run, plan.source, timed or window.steps, step_s, mean_gc_s),
+        parts=parts_of(run, plan.source, timed or window.steps, step_s, mean_gc_s, owed_s),
         step_time_s=step_s,
         pace_s=median(gaps) if gaps and plan.source != "hook" else None,
         warmup_steps=window.start,

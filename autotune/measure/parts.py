@@ -15,16 +15,19 @@ _MOST_FAULT_S = 4e-6
 
 
 def parts_of(
-    run: RunningProbe, source: str, window: Sequence[int], step_s: float, gc_s: float | None
+    run: RunningProbe, source: str, window: Sequence[int], step_s: float, gc_s: float | None, owed_s: float
 ) -> dict[str, float]:
-    """Return the seconds of each part, as a mean over the steps whose indices are in `window`."""
+    """Return the seconds of each part, as a mean over the steps whose indices are in `window`.
+
+    `owed_s` is the wait for data that the loader's head start has put off.
+    """
     printed, ranks = _printed(run, source, window), run.readings.ranks
     # The times that a job prints may not be comparable with the hook's, and older hooks timed no parts.
     if source != "hook" or not ranks or any(rank.steps[0].data_s is None for rank in ranks):
         return printed
     on_gpu = ranks[0].steps[0].gpu_peak is not None
     stalls = {
-        "data": max(fmean(rank.steps[n + 1].data_s or 0 for n in window) for rank in ranks),
+        "data": max(fmean(rank.steps[n + 1].data_s or 0 for n in window) for rank in ranks) + owed_s,
         "gc": gc_s or 0.0,
     }
     allocating = [(_device_allocations if on_gpu else _page_faults)(rank, window) for rank in ranks]

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Container
 from pathlib import Path
 
-from autotune.hook import runtime
+from autotune.hook import runtime, torch_settings
 from autotune.presets.reading import load_preset
 from autotune.records.preset import Preset
 
@@ -24,7 +24,7 @@ _READ_WITH_GROUP = ("NCCL_", "TORCH_NCCL_", "GLOO_")
 
 
 def apply(preset: Preset | str | Path) -> list[str]:
-    """Set the preset's variables and gc settings in this process, and return its argument flags.
+    """Set the preset's variables and `python` settings in this process, and return its argument flags.
 
     Call it first, before torch is imported. A RuntimeWarning names each variable that comes too late
     for this process. It is set all the same, for the processes that this one starts.
@@ -54,6 +54,7 @@ def apply(preset: Preset | str | Path) -> list[str]:
         os.environ.pop(name, None)
     os.environ.update(settings.env)
     runtime.apply(dict(settings.python))
+    torch_settings.apply(dict(settings.python))
     return list(settings.args)
 
 

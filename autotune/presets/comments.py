@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterable
 
 from autotune.records import units
+from autotune.records.in_process import code_for
 from autotune.records.objective import OBJECTIVES, ObjectiveName
 from autotune.records.preset import Effect, Evidence, Preset, Ratio
 
@@ -63,12 +64,16 @@ def doubts(preset: Preset) -> list[str]:
 
 def about(preset: Preset, name: str) -> list[str]:
     """A description and effect for each flag behind a variable or a `python.` setting."""
-    flags = _flags_behind(preset, name)
     return [
         text if flag == name else f"{flag.removeprefix(f'{name}.')}: {text}"
-        for flag in flags
+        for flag in _flags_behind(preset, name)
         if (text := _about_flag(preset, flag))
     ]
+
+
+def own_code(name: str, value: int | str) -> str:
+    """The sentence that gives the line of code which would replace a `python` setting."""
+    return f"In your own code: {code_for(name, value)}"
 
 
 def about_args(preset: Preset) -> list[str]:

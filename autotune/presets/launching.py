@@ -100,7 +100,7 @@ def _cache() -> Path:
 
 
 def _gc_folder(python: Mapping[str, int]) -> Path:
-    """Write the gc start-up file and return its folder: in the cache, which other nodes usually share."""
+    """Write the start-up file and return its folder: in the cache, which other nodes usually share."""
     source = standalone_sitecustomize(python)
     try:
         folder = _cache() / cache_name(source)

@@ -17,6 +17,7 @@ from autotune.flags.yaml_text import Entries, Mistake, Text, parse_yaml, plain, 
 from autotune.masking import mask
 from autotune.records.config import Settings
 from autotune.records.formats import NEWEST
+from autotune.records.in_process import IN_PROCESS
 from autotune.records.preset import Evidence, Preset, Verdict
 from autotune.records.stack import Stack
 from autotune.records.study import Workload
@@ -30,7 +31,6 @@ _KEYS = (
     *("format", "verdict", "env", "unset", "args", "python", "remove_args", "files"),
     *("evidence", "workload", "stack", "flags", "descriptions"),
 )
-_PYTHON = ("gc_interval", "gc_threshold", "gc_freeze")
 _WHOLE = re.compile(r"0*([1-9][0-9]{0,8})(?:\.0*)?")
 _SETS_A_NAME = re.compile(rf"^(?:export )?({NAME})=", re.MULTILINE)
 _CURLY = re.compile("[\u2018-\u201f]")
@@ -201,21 +201,25 @@ def _value(node: Any) -> Any:
     return plain(node) if node is None or node.quoted else literal(_text(node, "a value"))
 
 
-def _python(table: Entries) -> dict[str, int]:
-    python: dict[str, int] = {}
+def _python(table: Entries) -> dict[str, Any]:
+    python: dict[str, Any] = {}
     for name, value in table.items():
         typed = value.lower() if isinstance(value, str) else ""
-        if name not in _PYTHON:
-            raise Mistake(name, f"unknown Python setting {name}.{suggest(name, _PYTHON)}")
-        if name != "gc_freeze":
+        if not (setting := IN_PROCESS.get(name)):
+            raise Mistake(name, f"unknown Python setting {name}.{suggest(name, IN_PROCESS)}")
+        if setting.words:
+            if typed not in setting.words:
+                raise Mistake(name, f"{name} must be one of {', '.join(setting.words)}.")
+            python[str(name)] = typed
+        elif not setting.is_switch:
             whole = _WHOLE.fullmatch(typed.replace("_", ""))
             if not whole:
                 raise Mistake(name, f"{name} must be a whole number from 1 to 999999999.")
             python[str(name)] = int(whole[1])
         elif boolean(typed) is None:
-            raise Mistake(name, "gc_freeze must be true or false.")
+            raise Mistake(name, f"{name} must be true or false.")
         elif boolean(typed):
-            python["gc_freeze"] = True
+            python[str(name)] = True
     return python
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from autotune.presets.comments import about, about_args, comment, heading
-from autotune.records.formats import FIRST_SETTINGS, format_for
+from autotune.presets.comments import about, about_args, comment, heading, own_code
+from autotune.records.formats import FIRST_PYTHON, FIRST_SETTINGS, format_for
 from autotune.records.preset import Evidence, Preset
 
 _DIGITS = 6
@@ -38,7 +38,8 @@ def preset_yaml(preset: Preset) -> str:
     lines += [*edits[:first], *comment(about_args(preset)), *edits[first:]]
     lines.append("python:" if settings.python else "python: {}")
     for name, number in document["python"].items():
-        lines += [*comment(about(preset, f"python.{name}"), "  "), f"  {name}: {_inline(number)}"]
+        code = [] if name in FIRST_PYTHON else [own_code(name, number)]  # format 1 is written as it was
+        lines += [*comment([*about(preset, f"python.{name}"), *code], "  "), f"  {name}: {_inline(number)}"]
     for key in ("evidence", "workload", "stack", "flags", "descriptions"):
         if key in document:
             lines += ["", *_block(f"{key}:", document[key], "", spread=True)]

@@ -1,6 +1,7 @@
 """Turns a probe's specification into a folder, a command line and an environment."""
 
 import contextlib
+import inspect
 import os
 import shlex
 import shutil
@@ -8,8 +9,10 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from autotune import hook
+from autotune.hook import torch_settings
 from autotune.hook.protection import library_caches
 from autotune.probe.srun import into_container
 from autotune.records.launch import ProbeSpec
@@ -94,9 +97,12 @@ def edited_configs(command: list[str], spec: ProbeSpec, paths: ProbePaths, cwd: 
                 path.unlink()
 
 
-def standalone_sitecustomize(python: Mapping[str, int]) -> str:
-    """Return a sitecustomize.py that applies gc settings where autotune is not installed."""
+def standalone_sitecustomize(python: Mapping[str, Any]) -> str:
+    """Return a sitecustomize.py that applies in-process settings where autotune is not installed."""
     source = (_HOOK_SOURCE / "runtime.py").read_text(encoding="utf-8")
+    for setter in torch_settings.setters(python):
+        source += f"\n\n{inspect.getsource(setter)}\n\n"
+        source += f"with_torch(lambda torch: {setter.__name__}(torch, {dict(python)!a}))\n"
     return f"{source}\n\ntry:\n    chain()\nfinally:\n    apply({dict(python)!a})\n"
 
 

@@ -15,8 +15,8 @@ class Settings:
     env: dict[str, str] = field(default_factory=dict)
     unset: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
-    python: dict[str, int] = field(default_factory=dict)
-    """Applied in process: `gc_interval`, `gc_threshold` and `gc_freeze` (True)."""
+    python: dict[str, Any] = field(default_factory=dict)
+    """Applied in process, by the names of `IN_PROCESS`. A switch is True or absent."""
     remove_args: tuple[str, ...] = ()
     """Switches to take out of the command. One of several words is written as for a shell."""
     files: dict[str, dict[str, Any]] = field(default_factory=dict)

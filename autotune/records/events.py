@@ -113,6 +113,9 @@ class Step:
     retries: int | None = None
     data_s: float | None = None
     """Spent waiting for a DataLoader."""
+    batches: int = 0
+    backlog: int | None = None
+    """The batches that a loader's workers have been asked for and have not made yet."""
     mallocs: int = 0
     """The times that device memory has been got or released. This and the next two are running totals."""
     faults: int = 0

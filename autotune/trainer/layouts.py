@@ -1,5 +1,6 @@
 """Fitting a model to the hardware: the layout on GPUs, and the scaled-down proxy on CPU."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
@@ -40,6 +41,8 @@ class Layout:
     nodes: int
     ranks_per_node: int
     notes: tuple[str, ...] = ()
+    room: float = math.inf
+    """The bytes that tensors may take on each rank."""
 
     @property
     def ranks(self) -> int:
@@ -54,6 +57,10 @@ class Layout:
     @property
     def peak_bytes(self) -> float:
         return peak_bytes(self.shape, self.recipe, self.ranks)
+
+    def fits(self, **changes: Any) -> bool:
+        """Return whether the memory estimate allows these changes to the recipe."""
+        return peak_bytes(self.shape, replace(self.recipe, **changes), self.ranks) <= self.room
 
 
 def cpu_layout(shape: Shape, wishes: Wishes, stack: Stack) -> Layout:
@@ -130,6 +137,11 @@ def gpu_layout(shape: Shape, wishes: Wishes, stack: Stack) -> Layout:
             f"Not even one layer of this model fits a GPU of {memory_gib:g} GiB, by our estimate. "
             "Lower it with --trainer seq=N or batch=N, or overrule the estimate with --trainer layers=N."
         )
+
+    best = replace(best, room=room)
+    # Two passes a step let a search try one pass of twice the size, with no change to the work.
+    if wishes.recipe.keys().isdisjoint(("batch", "micro_batch")) and best.fits(batch=2):
+        best = replace(best, recipe=replace(best.recipe, batch=2, micro_batch=1))
 
     notes = [f"Estimated peak memory: {best.peak_bytes / GIB:.0f} of each GPU's {memory_gib:.0f} GiB."]
     if stack.gpu_memory_gib is None:

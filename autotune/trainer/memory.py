@@ -25,7 +25,7 @@ def _weight_bytes(shape: Shape, recipe: Recipe, ranks: int) -> float:
     adapters = shape.layers * recipe.lora * (2 * shape.hidden + shape.qkv_width + shape.q_width)
     # A trained weight has a gradient and two moments beside it.
     state = width * total + 4 * width * adapters if recipe.lora else 16 * total
-    live_layers = 1 if recipe.recompute else shape.layers
+    live_layers = min(shape.layers, shape.layers - recipe.recomputed(shape) + 1)
     fp8_copies = 0 if recipe.fp8 == "none" else 2 * layer * live_layers
     if recipe.data_parallel == "ddp":
         bf16_copies = 2 * total if recipe.bf16 else 0
@@ -39,7 +39,7 @@ def _weight_bytes(shape: Shape, recipe: Recipe, ranks: int) -> float:
 
 
 def _activation_bytes(shape: Shape, recipe: Recipe) -> float:
-    width, tokens = (2 if recipe.bf16 else 4), recipe.batch * recipe.seq
+    width, tokens = (2 if recipe.bf16 else 4), recipe.pass_size * recipe.seq
     own_tokens = tokens / (recipe.tp if recipe.sequence_parallel else 1)
     routed = EXPERT_CAPACITY * shape.active_experts if shape.experts else 1
     split = (2 * shape.qkv_width + 2 * shape.q_width + routed * 2 * shape.fc1_width) / recipe.tp
@@ -47,6 +47,8 @@ def _activation_bytes(shape: Shape, recipe: Recipe) -> float:
     layer = tokens * width * (split + whole) + own_tokens * shape.hidden * 16
     if recipe.attention == "unfused":
         layer += 8 * tokens * recipe.seq * shape.heads / recipe.tp
-    inputs = shape.layers * own_tokens * shape.hidden * width
+    recomputed = recipe.recomputed(shape)
+    inputs = recomputed * own_tokens * shape.hidden * width
     logits = 12 * own_tokens * shape.vocab
-    return max(2 * layer, logits) + inputs if recipe.recompute else (shape.layers + 1) * layer + logits
+    kept = (shape.layers - recomputed) * layer
+    return kept + (max(2 * layer, logits) + inputs if recomputed else layer + logits)

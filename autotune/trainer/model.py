@@ -48,6 +48,7 @@ class Layer(nn.Module):
     def __init__(self, kit: Kit, number: int) -> None:
         super().__init__()
         self.kit, shape, tp = kit, kit.shape, kit.tp
+        self.recomputes = number < kit.recipe.recomputed(shape)
         self.qkv = kit.qkv()
         self.attention = kit.attention(number)
         self.proj = kit.projection()
@@ -57,7 +58,7 @@ class Layer(nn.Module):
             self.proj_lora = _Adapter(kit, shape.q_width // tp.size, shape.hidden, tp.leave)
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        if self.kit.recipe.recompute:
+        if self.recomputes:
             return self.kit.recompute(self._transform, x, cos, sin)
         return self._transform(x, cos, sin)
 

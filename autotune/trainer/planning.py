@@ -110,6 +110,7 @@ def _layout_note(layout: Layout) -> str:
         (recipe.compile, "torch.compile"),
         (recipe.recompute, "activation checkpointing"),
         (True, f"batches of {recipe.batch} x {'up to ' * recipe.vary_lengths}{recipe.seq} tokens"),
+        (recipe.pass_size < recipe.batch, f"in micro-batches of {recipe.pass_size}"),
     )
     return f"Layout: {', '.join(text for applies, text in parts if applies)}."
 
@@ -132,6 +133,7 @@ def _untunable_note(layout: Layout, on_gpu: bool) -> str:
 
 def _facts(layout: Layout, on_gpu: bool) -> dict[str, str]:
     recipe = layout.recipe
+    recomputed, sizes = recipe.recomputed(layout.shape), range(1, recipe.batch + 1)
     facts = {
         "framework": "builtin",
         "backend": "nccl" if on_gpu else "gloo",
@@ -146,6 +148,13 @@ def _facts(layout: Layout, on_gpu: bool) -> dict[str, str]:
         "fp8_attention": recipe.fp8_attention,
         "tp_overlap": recipe.tp_overlap,
         "compile": recipe.compile,
+        "micro_batch": recipe.pass_size,
+        "rank_batch": recipe.batch,
+        "recompute_layers": recomputed,
+        "most_micro_batch": max(filter(lambda size: layout.fits(micro_batch=size), sizes), default=1),
+        "least_recompute_layers": next(
+            (count for count in range(recomputed) if layout.fits(recompute_layers=count)), recomputed
+        ),
         **dict.fromkeys(("distributed_optimizer", "fp8_param_gather", "nccl_ub", "cuda_graphs"), False),
         **dict.fromkeys(("deterministic", "pinned_memory"), False),
     }

@@ -35,6 +35,18 @@ class Recipe:
     tp_overlap: bool = _option(False, "overlap tensor-parallel communication with the GEMMs")
     gc_between_shards: bool = _option(False, "call gc.collect() after each shard of the checkpoint")
     warmup_factor: float = _option(0.0, "times the weights' size that the CUDA allocator reserves at first")
+    micro_batch: int | None = _option(None, "sequences in one forward pass; by default the batch", least=1)
+    recompute_layers: int | None = _option(None, "with recompute, checkpoint only so many layers")
+
+    @property
+    def pass_size(self) -> int:
+        """The sequences of one forward pass."""
+        return self.micro_batch or self.batch
+
+    def recomputed(self, shape: Shape) -> int:
+        """Return the number of layers that are checkpointed, which are the first."""
+        wanted = shape.layers if self.recompute_layers is None else self.recompute_layers
+        return min(wanted, shape.layers) if self.recompute else 0
 
     @property
     def length_unit(self) -> int:
@@ -54,6 +66,11 @@ class Recipe:
             (ranks % tp, f"tp={tp} does not divide the number of ranks, {ranks}."),
             (shape.kv_heads % tp, f"tp={tp} does not divide the model's {shape.kv_heads} key-value heads."),
             (shape.ffn % tp, f"tp={tp} does not divide the model's MLP width, {shape.ffn}."),
+            (
+                self.batch % self.pass_size,
+                f"micro_batch={self.pass_size} does not divide batch={self.batch}.",
+            ),
+            (self.recompute_layers and not self.recompute, "recompute_layers needs recompute=true."),
             (self.sequence_parallel and tp == 1, "sequence_parallel needs tp above 1."),
             (self.seq % self.length_unit, f"seq={self.seq} must be a multiple of {self.length_unit} here."),
             (not self.reshard and self.data_parallel != "fsdp", "reshard=false needs data_parallel=fsdp."),
@@ -97,7 +114,7 @@ def parse_field(name: str, text: str) -> Any:
         return parse_boolean(name, text)
     if choices := option.metadata["choices"]:
         return parse_choice(name, text, choices)
-    if option.type is int:
+    if option.type in (int, int | None):
         return parse_count(name, text, option.metadata["least"])
     if (amount := number(text)) is None or not 0 <= amount <= 100:
         raise InputError(f"{name} must be a number from 0 to 100, not {text!r}.")

@@ -135,7 +135,7 @@ class TeKit(Kit):
         if modes := getattr(te, "UserBufferQuantizationMode", None):  # from 2.8
             precision = {"quantization_modes": [modes.FP8 if fp8 else modes.NONE]}
         te.initialize_ub(
-            [self.recipe.seq * self.recipe.batch, self.shape.hidden],
+            [self.recipe.seq * self.recipe.pass_size, self.shape.hidden],
             self.tp.size,
             dtype=self.compute_dtype,
             ub_cfgs=self.overlap or None,

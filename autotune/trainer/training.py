@@ -5,6 +5,7 @@ import importlib.util
 import math
 import random
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -104,16 +105,21 @@ def train(model: Transformer, job: Job, mesh: DeviceMesh) -> Iterator[Tensor]:
 
     for step, tokens in enumerate(batches(job, mesh["dp"].size(), mesh.get_local_rank("dp")), 1):
         optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(1, step / warmup_steps)
-        with torch.autocast(job.device.type, torch.bfloat16, enabled=casts), model.kit.precision():
-            loss = runner(tokens[:-1], tokens[1:])
-        if tp.sequence:
-            loss.register_hook(lambda gradient: gradient / tp.size)
-        loss.backward()
+        passes, total = tokens.split(recipe.pass_size, dim=1), []
+        for number, part in enumerate(passes, 1):
+            # FSDP reduces after each pass, since keeping whole gradients would undo its saving.
+            with runner.no_sync() if in_buckets and number < len(passes) else nullcontext():  # type: ignore[operator]
+                with torch.autocast(job.device.type, torch.bfloat16, enabled=casts), model.kit.precision():
+                    loss = runner(part[:-1], part[1:]) / len(passes)
+                if tp.sequence:
+                    loss.register_hook(lambda gradient: gradient / tp.size)
+                loss.backward()
+            total.append(loss.detach())
         if tp.sequence:
             tp.sum_gradients([local(weight.grad) for weight in whole if weight.grad is not None])
         optimizer.step()
         optimizer.zero_grad(set_to_none=not in_buckets)  # DDP's are views of its buckets
-        yield loss.detach()
+        yield torch.stack(total).sum()
 
 
 def batches(job: Job, replicas: int, replica: int) -> Iterator[Tensor]:

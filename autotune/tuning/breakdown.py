@@ -17,7 +17,7 @@ _WAITS = {
     "copies": "copying memory",
 }
 _REMEDIES = {
-    "data": "Give the loader more workers, or list its options in a space with `acts_on: [data]`.",
+    "data": "Make samples cheaper to load, or list the loader's options in a space with `acts_on: [data]`.",
     "communication": "Look at the layout and the buckets, and list their options in a space.",
     "host": "Larger micro-batches, torch.compile or CUDA graphs leave the host less to do.",
 }

@@ -7,13 +7,14 @@ import shlex
 import socket
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 
 from autotune.files import MAX_BYTES
 from autotune.masking import mask_command
 from autotune.options import OPTIONS
 from autotune.probe.machine import stack_differences
-from autotune.records.study import Request, Setup
+from autotune.records.study import Request, Setup, Workload
 from autotune.shell.scanner import SCRIPT_SUFFIXES
 
 _WHERE = re.compile(
@@ -68,7 +69,7 @@ def differences(old: Setup, new: Setup) -> Iterator[str]:
         model
         and model == old.request.model
         and os.path.exists(model)
-        and old.workload.notes != new.workload.notes
+        and _model(old.workload) != _model(new.workload)
     ):
         yield f"the model in {model} has changed"
     for file in dict.fromkeys(flag["file"] for flag in old.space.get("flags", ()) if flag.get("file")):
@@ -80,6 +81,11 @@ def differences(old: Setup, new: Setup) -> Iterator[str]:
     for name in sorted(old.inherited.keys() | new.inherited.keys()):
         if (was := old.inherited.get(name)) != (value := new.inherited.get(name)):
             yield f"the inherited {name} was {_shown(was)} and is now {_shown(value)}"
+
+
+def _model(workload: Workload) -> tuple[object, ...]:
+    """Return the built-in trainer's model without its layout, whose defaults differ between releases."""
+    return workload.notes[:1], dict(pairwise(workload.command)).get("--shape")
 
 
 def _anywhere(command: Sequence[str], renamed: Mapping[str, str]) -> str:

@@ -209,3 +209,7 @@
   never: {CUBLAS_WORKSPACE_CONFIG: ":4096:8", capability: 9, deterministic: {not: true}}
   severity: warning
   reason: CUBLAS_WORKSPACE_CONFIG=:4096:8 is the default size on Hopper.
+- id: C27
+  if: {framework: hf-trainer}
+  then: {hf.per_device_train_batch_size * hf.gradient_accumulation_steps: "== rank_batch"}
+  reason: Another global batch would change training.

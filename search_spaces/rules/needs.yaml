@@ -61,3 +61,23 @@ script-args: {what: "{args} to stand after the script", when: {command: {not: {m
 launcher-args:
   what: "`torchrun {args}` in a command that has no NUMA binding yet"
   when: {command: {matches: '^(?!.*--numa.binding).*(torchrun|distributed\.run) +\{args\}'}}
+hf-options:
+  what: a script that takes the Hugging Face Trainer's options
+  when: &hf-options {framework: hf-trainer, command: {matches: '--logging[-_]steps[ =]'}}  # a probe adds that one
+  rare: true
+builtin: {what: the built-in trainer, when: {framework: builtin}, rare: true}
+loader: {what: a torch DataLoader, when: {loader: {not: none}}, rare: true}
+map-style: {what: "a map-style data set, since more workers can repeat an iterable one's data", when: {loader: map}}
+no-workers-option:
+  what: a job whose framework has no option for it
+  when: {not: {any: [{framework: megatron}, *hf-options]}}
+pageable-batches: {what: a loader that does not pin its batches yet, when: {loader_pins: false}}
+torch-chooses-attention:
+  what: a model that leaves attention to torch
+  when: {uses_te: {not: true}, framework: {not: [megatron, megatron-bridge, nemo, torchtitan]}}
+ddp: {what: torch's DistributedDataParallel, when: {ddp_bucket_mb: "> 0"}, rare: true}
+zero: {what: DeepSpeed's ZeRO, when: {zero_stage: "> 0"}, rare: true}
+fixed-batch: {what: a known global batch, when: {rank_batch: "> 0"}, rare: true}
+recomputed-layers: {what: recomputation of whole layers, when: {recompute_layers: "> 0"}, rare: true}
+recomputation: {what: activation recomputation, when: {recompute: true}, rare: true}
+recompute-mode: {what: activation checkpointing under torchtitan 0.2, when: {recompute_mode: {not: none}}, rare: true}

@@ -56,6 +56,8 @@ def test_every_value_of_the_catalogue_reads_back():
             settings = space.settings({flag.name: value}, {})
             seen = space.values_in(settings.env, ["train.py", *settings.args])
             del seen[CONF]
+            if flag.file:  # a key is read back from the edits, since a rank does not report its config
+                seen |= space.config_of(settings)
             assert {name: found for name, found in seen.items() if found is not None} == {flag.name: value}
 
 

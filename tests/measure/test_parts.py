@@ -109,3 +109,21 @@ def test_a_gain_is_put_down_to_the_part_that_shrank():
     split, sentence = attribution([baseline, beside], pairs, dimensions)
     assert (split["attention"], split["gemm"]) == ((0.212, 0.171), (0.5, 0.5)) and "estimated" in sentence
     assert attribution([], pairs, dimensions) == ({}, "")
+
+
+@pytest.mark.parametrize(
+    ("backlog", "step_s"),
+    [
+        (lambda n: n // 5, 1.25),  # the workers make four batches while five are used
+        (lambda n: 1 + n % 2, 1),
+        (lambda n: 16 * (n > 55), 1),  # a new epoch
+        (lambda n: None, 1),
+    ],
+    ids=["falling behind", "keeping up", "new epoch", "no workers"],
+)
+def test_batches_that_were_made_during_start_up_are_paid_for(backlog, step_s):
+    run = running(steps=60, batches=1, data_s=0.0)
+    run.steps, (rank,) = 60, run.readings.ranks
+    rank.steps[:] = [replace(step, backlog=backlog(n)) for n, step in enumerate(rank.steps)]
+    probe = measure(run, PLAN)
+    assert (probe.step_time_s, probe.parts["data"]) == pytest.approx((step_s, step_s - 1), abs=0.01)

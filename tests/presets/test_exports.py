@@ -7,6 +7,7 @@ import runpy
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -257,6 +258,9 @@ def test_an_export_fits_one_screen():
     python = {"gc_interval": 100, "gc_threshold": 50000, "gc_freeze": True}
     env = {"NCCL_MIN_CTAS": "16", "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
     assert len(export("sbatch", env, python=python)[0].splitlines()) <= 60
+    torchs = {"loader_workers": 8, "loader_prefetch": 4, "sdpa_backend": "cudnn", "ddp_bucket_mb": 100}
+    for pair in combinations(torchs.items(), 2):
+        assert len(export("sbatch", {}, python={"gc_interval": 100} | dict(pair))[0].splitlines()) <= 60
     megatron = Preset(
         Settings(env, python={"gc_interval": 100}), workload={"facts": {"framework": "megatron"}}
     )

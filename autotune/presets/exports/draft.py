@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from autotune.config_files.values import as_text
 from autotune.errors import InputError
 from autotune.presets.comments import about, comment, heading
+from autotune.records.in_process import code_for
 from autotune.records.preset import Preset
 
 
@@ -32,9 +33,11 @@ class Draft:
             self.warnings.append(f"Not in this export: {listed}. {advice}")
 
     def leave_out_python(self, names: Iterable[str]) -> None:
+        python = {name: self.preset.settings.python[name] for name in names}
+        code = "; ".join(code_for(name, value) for name, value in python.items())
         self.leave_out(
-            (f"python.{name}={self.preset.settings.python[name]}" for name in names),
-            "Start the job with `autotune run`, or call `autotune.apply` in it.",
+            (f"python.{name}={value}" for name, value in python.items()),
+            f"Start the job with `autotune run`, or call `autotune.apply` in it. In your own code: {code}",
         )
 
     def leave_out_files(self) -> None:

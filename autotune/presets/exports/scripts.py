@@ -4,13 +4,15 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
-from autotune.presets.comments import about, about_args, comment
+from autotune.presets.comments import about, about_args, comment, own_code
 from autotune.presets.exports.draft import Draft
 from autotune.presets.exports.recipes import render
 from autotune.presets.launching import cache_name
 from autotune.probe.staging import standalone_sitecustomize
 from autotune.records.formats import FIRST_PYTHON
+from autotune.records.in_process import sdpa_call
 from autotune.records.preset import Preset
 from autotune.shell.assignments import ARGS_VARIABLE
 
@@ -34,7 +36,7 @@ def sbatch(draft: Draft) -> str:
     settings = draft.preset.settings
     body = [
         *_variables(draft),
-        "",
+        *([""] if settings.env or settings.unset else []),
         "export SLURM_EXPORT_ENV=ALL  # or `sbatch --export=NONE` would keep the variables from the tasks",
     ]
     if settings.env:
@@ -100,18 +102,25 @@ def with_frameworks_gc(preset: Preset, framework: str | None = None) -> Preset:
     return replace(preset, settings=replace(preset.settings, args=args, python=python))
 
 
-def in_process_lines(preset: Preset, python: Mapping[str, int]) -> list[str]:
+def in_process_lines(preset: Preset, python: Mapping[str, Any]) -> list[str]:
     """Return shell lines that give these in-process settings to each Python that starts after them."""
-    sentences = [
-        " ".join([f"{name} = {value}.", *about(preset, f"python.{name}")]) for name, value in python.items()
-    ]
+    sentences = []
+    for name, value in python.items():
+        sentences.append(" ".join([f"{name} = {value}.", *about(preset, f"python.{name}")]))
+        sentences.append(own_code(name, value))
     sentences.append("This writes a start-up file for Python. If $HOME is not shared, run it on each node.")
     # The short file sees steps in optimizer calls alone, and a CUDA graph's replay makes none.
-    if python.keys() <= {*FIRST_PYTHON} and _facts(preset).get("cuda_graphs") != "true":
-        source = render("gc", **{name.removeprefix("gc_"): python.get(name) for name in FIRST_PYTHON})
+    if python.keys().isdisjoint(FIRST_PYTHON) or _facts(preset).get("cuda_graphs") != "true":
+        source = _short_startup(python)
     else:
         source = standalone_sitecustomize(python)
     return [*comment(sentences), *_module("AUTOTUNE_GC", "sitecustomize.py", source)]
+
+
+def _short_startup(python: Mapping[str, Any]) -> str:
+    """Return a sitecustomize.py that has only the lines which these settings need."""
+    backend = python.get("sdpa_backend")
+    return render("startup", python=python, sdpa=backend and sdpa_call(backend))
 
 
 def _facts(preset: Preset) -> dict[str, str]:
@@ -163,7 +172,7 @@ def _without(switches: Sequence[str]) -> list[str]:
     return lines if switches else []
 
 
-def _in_process(draft: Draft, python: Mapping[str, int]) -> list[str]:
+def _in_process(draft: Draft, python: Mapping[str, Any]) -> list[str]:
     return ["", *in_process_lines(draft.preset, python)] if python else []
 
 

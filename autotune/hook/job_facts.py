@@ -1,0 +1,93 @@
+"""Facts on a job's loader, batches and recomputation, from which the catalogue's flags for them start."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+Facts = Iterator["tuple[str, Any]"]
+_seen: dict[str, Any] = {"loader": "none"}
+
+
+def watch(torch: Any) -> None:
+    """Note the loader and the DDP that the job trains with. Finding them later would scan the heap."""
+
+    def after(owner: Any, name: str, note: Any) -> None:
+        method = getattr(owner, name)
+
+        @functools.wraps(method)
+        def noted(self: Any, *args: Any, **kwargs: Any) -> Any:
+            result = method(self, *args, **kwargs)
+            note(self)
+            return result
+
+        setattr(owner, name, noted)
+
+    def note_loader(loader: Any) -> None:
+        if torch.is_grad_enabled():
+            _seen["loader"] = (
+                "iterable" if isinstance(loader.dataset, torch.utils.data.IterableDataset) else "map"
+            )
+            _seen.update(loader_workers=loader.num_workers, loader_prefetch=loader.prefetch_factor or 2)
+            _seen["loader_pins"] = bool(loader.pin_memory)
+
+    def note_ddp(model: Any) -> None:
+        _seen["ddp_bucket_mb"] = f"{getattr(model, 'bucket_bytes_cap', 0) / 2**20:.3g}"
+
+    after(torch.utils.data.DataLoader, "__iter__", note_loader)
+    after(torch.nn.parallel.DistributedDataParallel, "__init__", note_ddp)
+
+
+def readers() -> list[Facts]:
+    return [iter(_seen.items()), _megatron(), _hf_trainer(), _torchtitan(), _deepspeed()]
+
+
+def _instance(module: str, name: str) -> Any:
+    kind = getattr(sys.modules[module], name)
+    return next(found for found in gc.get_objects() if issubclass(type(found), kind))
+
+
+def _batch(micro_batch: int, accumulation: int) -> Facts:
+    yield from (("micro_batch", micro_batch), ("accumulation", accumulation))
+    yield "rank_batch", micro_batch * accumulation
+
+
+def _megatron() -> Facts:
+    args = sys.modules["megatron.training.global_vars"].get_args()
+    # Otherwise the global batch follows the micro-batch, or grows as the job goes on.
+    is_given = any(word.startswith("--global-batch-size") for word in sys.argv)
+    if is_given and not getattr(args, "rampup_batch_size", None):
+        passes = args.global_batch_size // args.data_parallel_size // args.micro_batch_size
+        yield from _batch(args.micro_batch_size, passes)
+    if args.recompute_granularity == "full":
+        stages = args.pipeline_model_parallel_size * (args.virtual_pipeline_model_parallel_size or 1)
+        is_all = args.recompute_method == "uniform"
+        yield "recompute_layers", args.num_layers // stages if is_all else args.recompute_num_layers
+
+
+def _hf_trainer() -> Facts:
+    args = _instance("transformers.trainer", "Trainer").args
+    yield "recompute", bool(args.gradient_checkpointing)
+    yield from _batch(args.per_device_train_batch_size, args.gradient_accumulation_steps)
+
+
+def _torchtitan() -> Facts:
+    if "torchtitan" not in sys.modules:
+        return
+    module = next(
+        name for name in ("torchtitan.trainer", "torchtitan.train", "__main__") if name in sys.modules
+    )
+    trainer = _instance(module, "Trainer")
+    config = getattr(trainer, "job_config", None) or trainer.config
+    if config.training.global_batch_size > 0:
+        yield from _batch(config.training.local_batch_size, trainer.gradient_accumulation_steps)
+    yield "recompute_mode", config.activation_checkpoint.mode
+
+
+def _deepspeed() -> Facts:
+    engine = _instance("deepspeed.runtime.engine", "DeepSpeedEngine")
+    yield "zero_stage", int(engine.zero_optimization_stage())
+    yield "zero_overlap", bool(engine.zero_overlap_comm())
