@@ -89,8 +89,8 @@ def _amounts(flag: Flag, now: float | None, stack: Stack) -> list[int] | None:
         if flag.listed:
             return [size for size in given if size in sizes]
         micro = now if flag.fact == "micro_batch" else batch / now
-        most = max(micro, number(stack.facts.get("most_micro_batch")) or batch)
-        sizes = [size for size in sizes if size <= most]
+        largest = max(micro, number(stack.facts.get("most_micro_batch")) or batch)
+        sizes = [size for size in sizes if size <= largest]
         near = [size for size in sizes if size < micro][-1:] + [size for size in sizes if size > micro][:2]
         return near if flag.fact == "micro_batch" else [int(batch) // size for size in near]
     return None

@@ -14,6 +14,8 @@ from autotune.flags.catalogue import catalogue
 from autotune.flags.flag import LOSS_TOLERANCES
 from autotune.flags.narrowing import Narrowed, dead_reason, inert_reason
 from autotune.masking import MASK
+from autotune.presets.exports.scripts import STARTUP_VARIABLE, in_process_lines
+from autotune.presets.patching.arguments import are_in_force
 from autotune.probe.machine import stack_differences
 from autotune.records.config import Config, Dimension, Domain, Settings
 from autotune.records.preset import Evidence, Preset
@@ -49,8 +51,9 @@ class Verification:
 class _Lines:
     """A preset's lines as flags. They come from its settings, since a person may have edited those."""
 
-    def __init__(self, settings: Settings, evidence: Evidence | None = None) -> None:
-        self._settings = settings
+    def __init__(self, preset: Preset) -> None:
+        settings, evidence = preset.settings, preset.evidence
+        self._preset, self._settings = preset, settings
         self._declared_work = evidence.work if evidence and evidence.work_source == "space" else None
         self.config: Config = dict.fromkeys(settings.unset) | settings.env
         self._flags = catalogue().config_of(settings)
@@ -78,7 +81,7 @@ class _Lines:
         return {}
 
     def watched(self) -> set[str]:
-        return {*self._settings.env, *self._settings.unset}
+        return {*self._settings.env, *self._settings.unset, STARTUP_VARIABLE}
 
     def settings(self, config: Config, baseline_env: Mapping[str, str]) -> Settings:
         whole = self._settings
@@ -120,7 +123,7 @@ class _Lines:
         env, stack = setup.baseline_env, setup.survey.stack if setup.survey else Stack()
         dimensions = []
         for name, value in self.config.items():
-            if name in self.watched() and env.get(name) == value:
+            if self._is_in_baseline(name, setup):
                 self.dead[name] = _HAS_IT
                 continue
             before = "true" if name in self._settings.remove_args else env.get(name)
@@ -131,19 +134,33 @@ class _Lines:
                     self.dead[line] = reason
         return Narrowed(Domain(tuple(dimensions)), {}, [])
 
+    def _is_in_baseline(self, name: str, setup: Setup) -> bool:
+        """Return whether the job has a line without our help, as it does once it has been patched."""
+        if name == _ARGUMENTS:
+            argv = setup.survey and setup.survey.argv
+            return bool(argv) and are_in_force(self._settings.args, argv or ())
+        if name.startswith("python."):
+            loaded = Path(setup.baseline_env.get(STARTUP_VARIABLE, "")).name  # a digest of the settings
+            return bool(loaded) and loaded in "".join(in_process_lines(self._preset, self._settings.python))
+        return name in self.watched() and setup.baseline_env.get(name) == self.config[name]
+
+    def nothing_to_verify(self) -> InputError:
+        reasons = "; ".join(f"{line}: {reason}" for line, reason in self.dead.items())
+        return InputError(
+            f"The preset changes nothing in this job, so there is nothing to verify ({reasons}). "
+            "If the job has been patched, give verify its form from before the patch."
+        )
+
 
 def verify(preset: Preset, request: Request, folder: Path, progress: Progress) -> Verification:
-    lines = _Lines(preset.settings, preset.evidence)
+    lines = _Lines(preset)
     if not lines.config:
         raise InputError("The preset changes nothing, so there is nothing to verify.")
     request = _completed(request, preset)
     check_request(request)
     lines.check(request.command)
     if not lines.config:
-        reasons = "; ".join(f"{line}: {reason}" for line, reason in lines.dead.items())
-        raise InputError(
-            f"The preset changes nothing in this job, so there is nothing to verify ({reasons})."
-        )
+        raise lines.nothing_to_verify()
     with Study.acquire(folder) as study:
         if study.setup:
             raise InputError(f"{folder} already holds a study. Give verify a new folder.")
@@ -151,6 +168,8 @@ def verify(preset: Preset, request: Request, folder: Path, progress: Progress) -
         with open_session(study, request, lines, lines.narrow, goal, progress) as session:
             Loop(session).run()
             session.save(state="finished")
+    if all(lines.dead.get(name) == _HAS_IT for name in lines.config):
+        raise lines.nothing_to_verify()
     stack = asdict(session.setup.survey.stack) if session.setup.survey else {}
     changes = stack_differences(preset.stack, stack)
     return Verification(

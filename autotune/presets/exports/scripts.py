@@ -16,6 +16,7 @@ from autotune.records.in_process import sdpa_call
 from autotune.records.preset import Preset
 from autotune.shell.assignments import ARGS_VARIABLE
 
+STARTUP_VARIABLE = "AUTOTUNE_GC"
 _SOURCE_IT = "Source this file after your own exports, just before the launch."
 _TORCHTITAN_OVERWRITES = {
     "TORCH_NCCL_ASYNC_ERROR_HANDLING": "torchtitan",
@@ -114,7 +115,7 @@ def in_process_lines(preset: Preset, python: Mapping[str, Any]) -> list[str]:
         source = _short_startup(python)
     else:
         source = standalone_sitecustomize(python)
-    return [*comment(sentences), *_module("AUTOTUNE_GC", "sitecustomize.py", source)]
+    return [*comment(sentences), *_module(STARTUP_VARIABLE, "sitecustomize.py", source)]
 
 
 def _short_startup(python: Mapping[str, Any]) -> str:

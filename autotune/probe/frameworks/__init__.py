@@ -153,6 +153,6 @@ def _notes_on_unknown(calls: Sequence[Call]) -> tuple[str, ...]:
     if not scripts or scripts[-1].endswith(".py"):
         return ()
     return (
-        f"autotune cannot reach the arguments inside {scripts[-1]}. Make sure that probes neither save over "
-        "your checkpoints nor resume from each other: $AUTOTUNE_PROBE_DIR is a fresh folder for each.",
+        f"autotune cannot reach the arguments inside {scripts[-1]}, so it cannot turn saving off. If probes "
+        "could resume from each other's checkpoints, save to $AUTOTUNE_PROBE_DIR, which is fresh for each.",
     )
