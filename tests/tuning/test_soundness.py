@@ -86,8 +86,9 @@ def test_each_failure_gets_its_cause(search, tmp_path):
     }
     command = job(fail=messages, hang={"FLAG=timeout": 1})
     search({"FLAG": ["oom", "invalid", "crashed", "timeout"]}, command, "--probes", 20, "--timeout", "8s")
+    # A crash or a time-out may be chance, so each is tried twice before the verdict.
     assert sorted((p.flags["FLAG"], p.outcome) for p in probes(tmp_path) if p.flags) == [
-        (name, name) for name in ("crashed", "invalid", "oom", "timeout")
+        (name, name) for name in ("crashed", "crashed", "invalid", "oom", "timeout", "timeout")
     ]
 
 
