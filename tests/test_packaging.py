@@ -6,9 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_the_wheel_has_every_file_and_plans_the_main_job_from_another_folder(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for package in ("autotune", "search_spaces"):

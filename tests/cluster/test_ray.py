@@ -10,6 +10,8 @@ from support.tuner import AUTOTUNE, Tuner
 
 from autotune.study.store import Study
 
+pytestmark = pytest.mark.slow
+
 SHOW_ENVIRONMENT = r"""
 env -0 | tr '\n\0' ' \n'; grep SigBlk /proc/self/status
 touch shown.$AUTOTUNE_PROBE.$NODE_RANK

@@ -2,8 +2,11 @@
 
 import json
 
+import pytest
 from support.clusters import RayCluster, Sandbox, kill_all, wait_for
 from support.tuner import Tuner
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_study_outlives_a_worker_and_then_the_head(tmp_path):

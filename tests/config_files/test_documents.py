@@ -114,6 +114,7 @@ def test_a_value_takes_the_type_that_the_file_has(present, text, value):
     | st.integers(-(2**62), 2**62)
     | st.floats(allow_nan=False, allow_infinity=False)
 )
+@pytest.mark.slow
 def test_the_job_reads_back_what_was_set(tmp_path_factory, name, text, read, value):
     result = read(edited(tmp_path_factory.getbasetemp(), name, text, "a.k", value))
     assert repr(result) == repr({"a": {"k": value, "z": 1}})

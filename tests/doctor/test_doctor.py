@@ -54,6 +54,7 @@ def test_a_torch_that_cannot_use_the_gpus_fails(tmp_path, monkeypatch):
     ],
     ids=lambda value: value.split()[0],
 )
+@pytest.mark.slow
 def test_a_broken_assumption_is_found(tmp_path, monkeypatch, name, sabotage, told):
     (tmp_path / "sitecustomize.py").write_text(sabotage)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)

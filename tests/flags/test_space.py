@@ -87,6 +87,7 @@ def test_an_argument_is_found_however_it_is_spelt(template, command, value):
     ),
     st.text() | st.sampled_from(["--x", "--x=1", "{value}", "a b", "$(id)", ""]),
 )
+@pytest.mark.slow
 def test_any_value_stays_one_word_and_reads_back(template, value):
     words = arguments.fill(template, value)
     assert len(words) == len(template.split())

@@ -48,6 +48,7 @@ assert pickle.loads(pickle.dumps(open)) is open
 """
 
 
+@pytest.mark.slow
 def test_checkpoints_survive_savers_that_write_from_native_code(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "latest.pt").symlink_to("out/linked.pt")

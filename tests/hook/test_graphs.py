@@ -59,6 +59,7 @@ print(json.dumps([counts, collected]))
 """
 
 
+@pytest.mark.slow
 def test_every_way_to_hide_the_backward_pass_counts_once_a_step_and_gc_still_runs(tmp_path):
     launch = Launch(tmp_path, [sys.executable, "-c", GRAPHS], Settings(python={"gc_interval": 50}))
     launch.finish()
@@ -83,6 +84,7 @@ def stalling(line):
     ]
 
 
+@pytest.mark.slow
 def test_the_log_takes_over_when_it_runs_ahead_of_the_hook(tmp_path):
     line = " iteration {step}/99999 | elapsed time per iteration (ms): 10.0 | lm loss: 1.0 |"
     autotune.tune(stalling(line), study=tmp_path / "study", spaces=["gc"], probes=1)
@@ -106,6 +108,7 @@ def test_a_collection_is_charged_only_what_the_gpu_does_not_hide(longer_s, charg
     assert GcSchedule.plan(50, 2, steps=40).charge(steps)[1] == pytest.approx(charged_s / 50)
 
 
+@pytest.mark.slow
 def test_a_loss_is_copied_at_once_and_one_that_cannot_be_read_ends_no_timing(tmp_path):
     script = """
 import torch, autotune

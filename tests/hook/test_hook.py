@@ -58,6 +58,7 @@ print(json.dumps([counts, len(graphs)]))
 """
 
 
+@pytest.mark.slow
 def test_one_step_however_often_optimizers_fire(tmp_path):
     launch = Launch(tmp_path, [sys.executable, "-c", OPTIMIZERS])
     readings = launch.finish()

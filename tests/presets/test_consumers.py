@@ -58,6 +58,7 @@ def test_slurm(tmp_path, job, require):
         assert seen["env"]["PYXIS_CONTAINER_ENV"].split(",") == list(AWKWARD)
 
 
+@pytest.mark.slow
 def test_ray(tmp_path):
     env = carried("ray")
     (tmp_path / "env.yaml").write_text(export("ray", env)[0])

@@ -49,6 +49,7 @@ def test_format_1_stays_readable():
 
 
 @given(st.dictionaries(st.sampled_from(["A", "on", "NULL", "y"]), texts), st.lists(texts, max_size=3), texts)
+@pytest.mark.slow
 def test_any_text_round_trips_and_means_the_same_to_other_readers(load, env, args, words):
     preset = replace(
         load_preset(FIXTURE),

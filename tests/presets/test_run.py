@@ -93,6 +93,7 @@ def test_a_bad_command_is_refused(cli, write, command, message):
     assert message in cli("run", write(), "--", *command, code=2).stderr
 
 
+@pytest.mark.slow
 def test_the_api_applies_in_time_and_complains_when_late(tmp_path, write):
     env = {"OMP_NUM_THREADS": "1", "NCCL_MIN_CTAS": "8"}
     write(Settings(env, ("OLD",), ("--fast",), {"gc_interval": 3}))

@@ -46,6 +46,7 @@ def bystander():
 
 
 @pytest.mark.parametrize("stopped", [False, True])
+@pytest.mark.slow
 def test_nothing_survives_a_normal_end_or_a_stop(tmp_path, bystander, stopped):
     launch = Launch(tmp_path, [sys.executable, "-c", STUBBORN, 300 * stopped])
     pid = orphan(tmp_path)
@@ -56,6 +57,7 @@ def test_nothing_survives_a_normal_end_or_a_stop(tmp_path, bystander, stopped):
 
 
 @pytest.mark.parametrize("how", ["timeout", signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_nothing_survives_a_time_out_or_the_tuner(tmp_path, bystander, how):
     options = ["--timeout", "4s"] * (how == "timeout")
     command = [sys.executable, "-c", STUBBORN, "300"]
@@ -79,6 +81,7 @@ def test_a_killed_supervisor_loses_the_probe_and_leaves_nothing(tmp_path):
     wait_for(lambda: not is_running(pid))
 
 
+@pytest.mark.slow
 def test_a_daemon_ends_when_tuner_and_supervisor_are_killed_together(tmp_path, bystander):
     command = ["env", "-i", sys.executable, "-c", STUBBORN, "300"]
     tuner = searches.start(tmp_path, searches.arguments(tmp_path, {"A": [1]}, command))

@@ -50,6 +50,7 @@ def test_one_large_effect_is_found_under_heavy_one_sided_noise_and_mostly_alone(
     assert sum(end.flags == {"C": "1"} for end in ends) >= 9
 
 
+@pytest.mark.slow
 def test_idle_flags_seldom_stay_beside_a_gain_of_ten_times_the_noise():
     ends = [simulate(switches(10), noisy(a_gains, seed=seed), 30, seed=seed).conclusion for seed in range(20)]
     assert all("A" in end.flags for end in ends)

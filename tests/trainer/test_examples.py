@@ -50,6 +50,7 @@ def example(tmp_path):
         ("model-loading", "8xh100", ["32 layers", "true*  false", "warmup_factor"]),
     ],
 )
+@pytest.mark.slow
 def test_the_gpu_plan_is_full_size_and_the_trainer_takes_every_value(
     example, tmp_path, monkeypatch, name, stack, expected
 ):

@@ -60,6 +60,7 @@ def test_70b_lora_at_tp4_builds_and_fits_8_h100s():
         ("mixtral-8x7b", GPU, 8),
     ],
 )
+@pytest.mark.slow
 def test_the_estimate_covers_the_tensors_that_torch_allocates(name, recipe, ranks):
     shape = replace(MODELS[name], layers=3)
     with built(shape, recipe, ranks) as (model, job, mesh):

@@ -85,6 +85,7 @@ def launch(folder, ranks, cases):
     return [torch.load(folder / f"rank{rank}.pt", weights_only=False) for rank in range(ranks)]
 
 
+@pytest.mark.slow
 def test_every_layout_gives_the_losses_and_gradients_of_one_process(tmp_path, subtests):
     (tmp_path / "config.json").write_text(json.dumps(CONFIG))
     write(tmp_path / "config.json", tmp_path / "checkpoint", 3)
@@ -117,6 +118,7 @@ def test_every_layout_gives_the_losses_and_gradients_of_one_process(tmp_path, su
     assert trained == {name for name in alone["lora"][1] if ".lora_" in name}
 
 
+@pytest.mark.slow
 def test_the_planned_command_learns_and_repeats_its_losses_exactly():
     command = plan_workload("llama2-70b", {}, Stack(device="cpu")).command
     under_torchrun = [sys.executable, *command[1:], "--steps", "12"]
@@ -131,6 +133,7 @@ def test_the_planned_command_learns_and_repeats_its_losses_exactly():
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.slow
 def test_the_memory_estimate_covers_ddp_while_it_rebuilds_its_buckets(ranks):
     """With real tensors and ranks, since the buckets are made in C++."""
     shape = "layers=12,hidden=256,heads=4,kv_heads=4,head_dim=64,ffn=1024,vocab=256"

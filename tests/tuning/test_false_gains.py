@@ -50,12 +50,14 @@ FADING = {
 
 
 @pytest.mark.parametrize("shape", FADING)
+@pytest.mark.slow
 def test_a_gain_that_does_not_last_is_never_confirmed(tune, shape):
     for budget in (9, 15):  # the second is the resume that an unconfirmed verdict advises
         assert tune(stepping(FADING[shape]), budget, step_regex=REGEX).verdict != "improved"
 
 
 @pytest.mark.parametrize("shape", ["slower only at the end", "a pause every 120 steps"])
+@pytest.mark.slow
 def test_short_pairs_do_not_outvote_the_long_one(tune, tmp_path, shape):
     assert tune(stepping(FADING[shape], "0.012"), 11, step_regex=REGEX).verdict != "improved"
     assert min(len(probe.steps_s) for probe in probes(tmp_path)) < 120
@@ -88,6 +90,7 @@ time.sleep(1.5)
         ("sys.exit('giving up')", 50, "crashed"),
     ],
 )
+@pytest.mark.slow
 def test_a_death_behind_a_pipe_is_no_gain_by_the_wall_clock(tune, tmp_path, death, lines, outcome):
     job = shlex.join([sys.executable, "-c", WHOLE, death, str(lines)])
     assert tune(["bash", "-c", f"{job} 2>&1 | tee log"], 3).verdict != "improved"
@@ -116,6 +119,7 @@ def test_a_failure_that_the_job_survives_counts_unless_the_baseline_prints_it(
 RATES = stepping("5000 if on else 10000", "0.04 if on else 0.02")
 
 
+@pytest.mark.slow
 def test_a_rate_taken_for_seconds_is_warned_of_and_confirms_nothing(tune, caplog):
     with caplog.at_level(logging.WARNING, "autotune"):
         found = tune(RATES, 8, step_regex=REGEX, steps=20)
