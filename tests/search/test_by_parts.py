@@ -8,7 +8,7 @@ from simulation_study import simulate
 
 from autotune.records.config import Dimension, Domain
 from autotune.search import observations
-from autotune.search.by_parts.model import modelled_parts
+from autotune.search.by_parts.model import PartsSurrogate, modelled_parts
 from autotune.search.grid import Grid
 
 pytestmark = pytest.mark.slow
@@ -63,3 +63,27 @@ def test_a_flag_that_acts_where_it_was_not_declared_is_found(where):
 def test_parts_are_modelled_only_where_they_are_timed(timed, modelled):
     probes = simulate(DOMAIN, job_with({}, timed=timed), 4).probes
     assert sorted(modelled_parts(Grid(DOMAIN), observations.read(Grid(DOMAIN), probes))) == sorted(modelled)
+
+
+def misread(errors):
+    """Returns a job whose timers read too high and too low in turn, by the share that `errors` gives."""
+    exact = job_with({})
+
+    def job(probe, earlier):
+        probe = exact(probe, earlier)
+        sign = (-1) ** probe.number
+        return replace(probe, parts={p: s * (1 + sign * errors.get(p, 0)) for p, s in probe.parts.items()})
+
+    return job
+
+
+@pytest.mark.parametrize(("noisy", "modelled"), [(["communication"], 3), (["gemm", "attention"], 0)])
+def test_parts_are_set_aside_only_if_most_of_their_time_is_misread(noisy, modelled):
+    probes = simulate(DOMAIN, misread(dict.fromkeys(noisy, 0.1)), 12).probes
+    assert len(modelled_parts(Grid(DOMAIN), observations.read(Grid(DOMAIN), probes))) == modelled
+
+
+def test_noisy_timers_do_not_make_the_step_look_noisy():
+    probes = simulate(DOMAIN, misread({"communication": 0.3, "attention": 0.2}), 14).probes
+    surrogate = PartsSurrogate(Grid(DOMAIN), observations.read(Grid(DOMAIN), probes))
+    assert surrogate.scatter < 0.004  # the truth is 0.0011

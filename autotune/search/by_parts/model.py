@@ -33,6 +33,8 @@ _DRIFT = 0.002
 _DRIFT_PROBES = 40
 _MOST_LAUNCHES = 48
 _MOST_LAG = 5.0
+_TOO_NOISY = 5.0  # a part is too noisy to model if it varies this many times as much as the step does,
+_LEAST_STEP_NOISE = 0.005  # which is taken to be at least this
 _LEAST_SAVING = 0.0005  # a flag must save this much log cost,
 _DOUBT_PENALTY = 0.002  # and up to this much more if it may do nothing
 
@@ -40,10 +42,20 @@ _DOUBT_PENALTY = 0.002  # and up to this much more if it may do nothing
 def modelled_parts(grid: Grid, observed: Observations) -> list[str]:
     """Return the parts to model: those that the probes timed, if most of the flags declare one of them."""
     declaring = sum(not observed.shares.keys().isdisjoint(flag.acts_on) for flag in grid.dimensions)
-    if 2 * declaring < len(grid.dimensions) or len(grid.dimensions) < 3:
+    if 2 * declaring < len(grid.dimensions) or len(grid.dimensions) < 3 or _mostly_noise(grid, observed):
         return []
     declared = {part for flag in grid.dimensions for part in flag.acts_on}
     return [part for part, shares in observed.shares.items() if part in declared or np.nanmax(shares) > 0.05]
+
+
+def _mostly_noise(grid: Grid, observed: Observations) -> bool:
+    """Return whether most of the timed share of the step is in parts that the baselines disagree about."""
+    limit = _TOO_NOISY * max(observed.noise or 0, _LEAST_STEP_NOISE)
+    baselines, balance = grid.changes(observed.rows) == 0, 0.0
+    for shares in observed.shares.values():
+        if len(seen := shares[baselines & ~np.isnan(shares)]) > 1:
+            balance += seen.mean() * (1 if seen.std(ddof=1) > limit * seen.mean() else -1)
+    return balance > 0
 
 
 class PartsSurrogate(Surrogate):
@@ -139,7 +151,8 @@ class PartsSurrogate(Surrogate):
         known = np.kron(drift, np.ones((width, width))) * np.outer(figures, figures)
         known += np.kron(0.1**2 * (slots[:, None] == slots), np.eye(width))
         known += np.diag(np.where(np.isnan(self._figures), 1.0, 3e-5**2).ravel())
-        return Noise(shapes, usual**2, known)
+        reaches_step = shapes[:, :, -1].any(axis=1)  # a noisy timer says nothing of the step's own noise
+        return Noise(shapes, usual**2, reaches_step.astype(np.intp), known)
 
     def belief(self, direction: Floats) -> tuple[Floats, Floats]:
         """Return the mean and covariance of each pattern's effect on a weighted sum of the figures."""

@@ -35,7 +35,8 @@ class Noise:
     """The figures of a launch are disturbed by independent kinds of noise, whose sizes are learnt."""
 
     shapes: Floats  # (kinds, launches, figures): what one unit of each kind does
-    usual: Floats  # the variance of each kind at unit scale. The scale is shared, and is learnt too
+    usual: Floats  # the variance of each kind at unit scale
+    groups: Rows  # kinds of one group share a scale, which is learnt too
     known: Floats  # the covariance of all else, between any two figures of any two launches
 
 
@@ -100,7 +101,6 @@ def _learnt_noise(noise: Noise, variances: Floats, whitener: Floats, residual: F
     projected = noise.shapes.transpose(1, 0, 2) @ by_launch
     freedom = variances * np.einsum("ikn,ikn->k", projected, projected)
     squares = variances**2 * ((projected @ residual) ** 2).sum(axis=0)
-    scale = (0.1 + (squares / noise.usual / (_NOISE_WEIGHT + freedom)).sum()) / (
-        0.1 + (freedom / (_NOISE_WEIGHT + freedom)).sum()
-    )
-    return np.asarray((_NOISE_WEIGHT * scale * noise.usual + squares) / (_NOISE_WEIGHT + freedom))
+    weights = _NOISE_WEIGHT + freedom
+    seen, expected = (0.1 + np.bincount(noise.groups, x / weights) for x in (squares / noise.usual, freedom))
+    return np.asarray((_NOISE_WEIGHT * (seen / expected)[noise.groups] * noise.usual + squares) / weights)
