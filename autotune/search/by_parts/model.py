@@ -152,7 +152,7 @@ class PartsSurrogate(Surrogate):
         known += np.kron(0.1**2 * (slots[:, None] == slots), np.eye(width))
         known += np.diag(np.where(np.isnan(self._figures), 1.0, 3e-5**2).ravel())
         reaches_step = shapes[:, :, -1].any(axis=1)  # a noisy timer says nothing of the step's own noise
-        return Noise(shapes, usual**2, reaches_step.astype(np.intp), known)
+        return Noise(shapes, usual**2, np.asarray(reaches_step, np.intp), known)
 
     def belief(self, direction: Floats) -> tuple[Floats, Floats]:
         """Return the mean and covariance of each pattern's effect on a weighted sum of the figures."""
