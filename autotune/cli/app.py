@@ -1,6 +1,7 @@
 """The `autotune` command. Command modules import the library inside their functions, so help is quick."""
 
 import importlib
+import io
 import signal
 import sys
 from typing import Annotated
@@ -73,6 +74,8 @@ def _stop(number: int, _: object) -> None:
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):  # unwinds, so that clean-ups run
         signal.signal(number, _stop)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an export or a diff is UTF-8 in any locale, as its file is
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         app(prog_name="autotune")
     except AutotuneError as error:

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -29,3 +33,14 @@ def test_a_cropped_line_ends_with_a_whole_word(words):
 def test_a_command_stays_on_one_line():
     line = f"To settle it: autotune resume {'long/' * 20} --probes 40"
     assert wrapped(line, 80) == line
+
+
+def test_accents_are_printed_whole_in_an_ascii_locale(tmp_path):
+    (tmp_path / "space.yaml").write_text("flags: {RUN_NAME: [café, tea]}", encoding="utf-8")
+    arguments = ["search", "--dry-run", "--verbose", "--space", "space.yaml", "--", "true"]
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "autotune", *arguments],
+        cwd=tmp_path,
+        env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"},
+    )
+    assert "café".encode() in printed
