@@ -115,11 +115,13 @@ def test_a_gain_is_put_down_to_the_part_that_shrank():
     ("backlog", "step_s"),
     [
         (lambda n: n // 5, 1.25),  # the workers make four batches while five are used
+        (lambda n: min(n, 8), 1.115),  # six of the 58 batches after the first timed step were in store
         (lambda n: 1 + n % 2, 1),
+        (lambda n: 16 * (25 < n < 35), 1),
         (lambda n: 16 * (n > 55), 1),  # a new epoch
         (lambda n: None, 1),
     ],
-    ids=["falling behind", "keeping up", "new epoch", "no workers"],
+    ids=["falling behind", "store used up", "keeping up", "caught up again", "new epoch", "no workers"],
 )
 def test_batches_that_were_made_during_start_up_are_paid_for(backlog, step_s):
     run = running(steps=60, batches=1, data_s=0.0)
