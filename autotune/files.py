@@ -101,8 +101,8 @@ def write_bytes(path: Path, data: bytes, mode: int | None = None) -> None:
 
 
 def write_or_print(path: Path | None, text: str) -> None:
-    """Write text to a file or, with none, the same bytes to standard output, whatever the locale."""
+    """Write text to a file or, with none, to standard output, which the command sets to UTF-8."""
     if path:
         write_text(path, text)
     else:
-        sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
+        sys.stdout.write(text)

@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -35,12 +31,8 @@ def test_a_command_stays_on_one_line():
     assert wrapped(line, 80) == line
 
 
-def test_accents_are_printed_whole_in_an_ascii_locale(tmp_path):
+def test_accents_are_printed_whole_in_an_ascii_locale(cli, tmp_path):
     (tmp_path / "space.yaml").write_text("flags: {RUN_NAME: [café, tea]}", encoding="utf-8")
-    arguments = ["search", "--dry-run", "--verbose", "--space", "space.yaml", "--", "true"]
-    printed = subprocess.check_output(
-        [sys.executable, "-m", "autotune", *arguments],
-        cwd=tmp_path,
-        env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"},
-    )
-    assert "café".encode() in printed
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = cli("search", "--dry-run", "--verbose", "--space", "space.yaml", "--", "true", env=ascii_locale)
+    assert "café" in done.stdout
