@@ -1,14 +1,14 @@
-"""Real CPU jobs with a planted cause: does `check` name its part, and how soon does a search try the cure?
+"""Real CPU jobs with a planted cause: does `check` name its part, and how soon is the cure singled out?
 
-Each job is searched over its cure and 24 idle flags, once with `acts_on` and once without. The cure counts as
-reached at the first launch that has it and is at least 10% faster than the baseline. No catalogue flag is
-used, so that no expert preset gives the answer away.
+Each job is searched over its cure and 24 idle flags, once with `acts_on` and once without. An early launch
+sets many flags at once, so it soon has the cure without knowing it. The cure is isolated at the launch from
+which the best candidate is that flag alone. No catalogue flag is used, so no expert preset gives it away.
 """
 
 import argparse
+import itertools
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,8 +17,11 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from autotune.flags.loading import restore_space
 from autotune.records.parts import PARTS
+from autotune.search.planner import Goal, conclude
 from autotune.study.store import Study
+from autotune.tuning.setup import narrow_for
 
 AUTOTUNE = (sys.executable, "-m", "autotune")
 JOB = str(Path(__file__).with_name("planted_job.py").resolve())
@@ -54,7 +57,7 @@ CAUSES = {
 }
 
 
-def autotune(folder: str, part: str, *arguments: str) -> str:
+def autotune(folder: Path, part: str, *arguments: str) -> str:
     command = [*AUTOTUNE, *arguments, "--steps", "40", "--", *CAUSES[part].launcher, JOB, part]
     env = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
@@ -63,8 +66,7 @@ def autotune(folder: str, part: str, *arguments: str) -> str:
     return done.stdout
 
 
-def launches_to_cure(part: str, seed: int, probes: int, with_parts: bool) -> int:
-    """Return the launches up to the cure, or one more than the budget if it was never reached."""
+def search(folder: Path, part: str, seed: int, probes: int, with_parts: bool) -> Study:
     cause, names = CAUSES[part], [name for name in PARTS if name != "copies"]
     flags = {
         f"IDLE_{n:02d}": {"values": ["a", "b"], "acts_on": [names[n % len(names)]]} for n in range(IDLE_FLAGS)
@@ -72,37 +74,48 @@ def launches_to_cure(part: str, seed: int, probes: int, with_parts: bool) -> int
     flags[cause.flag] = cause.entry | {"acts_on": [part]}
     if not with_parts:
         flags = {name: {k: v for k, v in entry.items() if k != "acts_on"} for name, entry in flags.items()}
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "space.yaml").write_text(yaml.safe_dump({"flags": flags}))
-        autotune(
-            folder, part, "search", "--study=s", "--space=space.yaml", f"--probes={probes}", f"--seed={seed}"
-        )
-        launched = Study.open(Path(folder, "s")).probes
-    usual_s = statistics.median(p.step_time_s for p in launched if not p.flags and p.step_time_s)
-    cured = (
-        p for p in launched if p.flags.get(cause.flag) == cause.cure and (p.cost or usual_s) < 0.9 * usual_s
-    )
-    return next((probe.number + 1 for probe in cured), probes + 1)
+    name = f"{part}-{'with' if with_parts else 'without'}-{seed}"
+    (folder / "space.yaml").write_text(yaml.safe_dump({"flags": flags}))
+    arguments = [f"--study={name}", "--space=space.yaml", f"--probes={probes}", f"--seed={seed}"]
+    autotune(folder, part, "search", *arguments)
+    return Study.open(folder / name)
+
+
+def score(study: Study, cause: Cause) -> dict[str, Any]:
+    """Return the launch that first had the cure, the one that isolated it, and how the search ended."""
+    setup, cure = study.setup, {cause.flag: cause.cure}
+    domain = narrow_for(setup, restore_space(setup.space)).domain
+    goal = Goal(setup.request.seed, setup.request.min_gain)
+    searched = list(itertools.takewhile(lambda probe: probe.phase != "confirm", study.probes))
+    end, isolated = conclude(domain, goal, study.probes, round=0), None
+    for count in range(len(searched), 0, -1):
+        if conclude(domain, goal, searched[:count], round=0).flags != cure:
+            break
+        isolated = count
+    return {
+        "tried": next((p.number + 1 for p in searched if cure.items() <= p.flags.items()), None),
+        "isolated": isolated,
+        "searched": len(searched),
+        "cured": end.verdict == "improved" and cure.items() <= end.flags.items(),
+        "idle_flags": len(end.flags.keys() - cure.keys()),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--causes", nargs="+", choices=CAUSES, default=list(CAUSES))
-    parser.add_argument("--seeds", type=int, default=3, help="0 runs `check` alone")
-    parser.add_argument("--probes", type=int, default=14)
+    parser.add_argument("--seeds", type=int, default=4, help="0 runs `check` alone")
+    parser.add_argument("--probes", type=int, default=20)
     options = parser.parse_args()
+    folder = Path(tempfile.mkdtemp(prefix="planted-"))
+    print(f"The studies are kept in {folder}.", file=sys.stderr, flush=True)
     for part in options.causes:
-        with tempfile.TemporaryDirectory() as folder:
-            parts = json.loads(autotune(folder, part, "check", "--json"))["parts"]
+        parts = json.loads(autotune(folder, part, "check", "--json"))["parts"]
         largest = ", ".join(f"{name} {share:.0%}" for name, share in list(parts.items())[:3])
         print(f"{part}: check shows {largest}", flush=True)
-        for with_parts in (True, False) if options.seeds else ():
-            counts = [
-                launches_to_cure(part, seed, options.probes, with_parts) for seed in range(options.seeds)
-            ]
-            print(
-                f"  launches to the cure, {'with' if with_parts else 'without'} parts: {counts}", flush=True
-            )
+        for seed, with_parts in itertools.product(range(options.seeds), (True, False)):
+            row = score(search(folder, part, seed, options.probes, with_parts), CAUSES[part])
+            print(json.dumps({"cause": part, "parts": with_parts, "seed": seed} | row), flush=True)
 
 
 if __name__ == "__main__":
