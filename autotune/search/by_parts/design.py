@@ -10,6 +10,7 @@ from autotune.search.grid import Floats, Rows
 _STARTS = 2
 _CHANGE_COST = 0.05  # in nats, for each flag that a launch changes
 _GREED = 10.0  # the nats that a unit of log cost is worth
+_MOST_STAKE = 1.0  # the nats that the gain in hand is worth at most, so that a launch may risk it to learn
 _UNTRIED_HAZARD = 0.02  # the chance that a value which has never run fails
 _LEAST_NOISE = 0.002  # as a share of the step: knowing an effect better than this is worth little
 
@@ -23,6 +24,7 @@ def propose(surrogate: PartsSurrogate, rng: np.random.Generator) -> Proposal | N
     stacked = np.concatenate(spreads, axis=1, dtype=np.float32)
     untried = np.ones(grid.sizes.sum(), dtype=bool)
     untried[np.append(observed.rows, grid.baseline[None], axis=0) + grid.offsets] = False
+    greed = _GREED / max(1, _GREED * surrogate.best_gain / _MOST_STAKE)
 
     def worth(rows: Rows) -> Floats:
         apart = (patterns.present(rows) - centre).astype(np.float32)
@@ -30,7 +32,7 @@ def propose(surrogate: PartsSurrogate, rng: np.random.Generator) -> Proposal | N
         information = np.log1p(variances.clip(min=0)).sum(axis=1) / 2
         chance = surrogate.run_probability(rows)
         value = chance * np.exp(-_UNTRIED_HAZARD * untried[rows + grid.offsets].sum(axis=1)) * information
-        value -= _GREED * surrogate.predicted(rows) + _CHANGE_COST * grid.changes(rows)
+        value -= greed * surrogate.predicted(rows) + _CHANGE_COST * grid.changes(rows)
         return np.where([row.tobytes() in observed.tried for row in rows], -np.inf, value)
 
     starts = grid.mutate(np.tile(grid.baseline, (_STARTS, 1)), np.array(0.3), rng)

@@ -36,7 +36,9 @@ _MOST_LAG = 5.0
 _TOO_NOISY = 5.0  # a part is too noisy to model if it varies this many times as much as the step does,
 _LEAST_STEP_NOISE = 0.005  # which is taken to be at least this
 _LEAST_SAVING = 0.0005  # a flag must save this much log cost,
-_DOUBT_PENALTY = 0.002  # and up to this much more if it may do nothing
+_DOUBT_PENALTY = 0.002  # and up to this much more if it may do nothing;
+_SAVING_IN_NOISE = 0.2  # in a noisy job the same two are these shares of the noise
+_DOUBT_IN_NOISE = 0.5
 
 
 def modelled_parts(grid: Grid, observed: Observations) -> list[str]:
@@ -196,4 +198,7 @@ class PartsSurrogate(Surrogate):
 
     @cached_property
     def _penalties(self) -> Floats:
-        return _LEAST_SAVING + _DOUBT_PENALTY * self._idle
+        # The scatter is in baseline steps, so after a large gain it is a larger share of the step.
+        noise = self.scatter / float(self._figures[:, -1].min())
+        least = max(_LEAST_SAVING, _SAVING_IN_NOISE * noise)
+        return least + max(_DOUBT_PENALTY, _DOUBT_IN_NOISE * noise) * self._idle
