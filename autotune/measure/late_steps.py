@@ -49,6 +49,8 @@ def fading_from(
         # A lone pause belongs to the last half. In the last quarter it would count too often.
         if after and (start == count // 2 or max(after) < 1.5 * median(after)):
             error = math.hypot(*map(_jitter, traces)) * math.sqrt(1 / early_count + 1 / len(after))
+            if not plan.period and len(before) > 1:  # these steps may hold fewer than their share of pauses
+                error = max(error, stdev(before) / fmean(before) / math.sqrt(len(before)))
             least = max(_DEVIATIONS * error, min_gain / 2, min(abs(gain) / 2, 2 * (noise or 0)))
             if (loss := gain - math.log(fmean(before) / fmean(after))) > least:
                 lost[start] = loss

@@ -69,6 +69,12 @@ def test_a_gain_that_shrinks_and_stays_is_reported_as_it_stays(tune):
     assert "checked over 210 steps" in found.evidence.summary
 
 
+def test_a_lull_in_the_baselines_irregular_pauses_is_no_fading_gain(tune):
+    pauses = "(1, 7, 12, 18, 23, 29, 34)"  # as Python's full collections came in a real job
+    found = tune(stepping(f"1 if on else 1 + 24 * (n - 1 in {pauses})"), step_regex=REGEX, steps=40)
+    assert found.verdict == "improved" and found.evidence.speedup == pytest.approx(4.8, abs=0.15)
+
+
 WHOLE = """
 import os, sys, time
 for n in range(int(sys.argv[2])):
