@@ -238,7 +238,11 @@ def _winner(
         return domain.allows(config) and all(flags.items() - config.items() for flags in failed)
 
     grid = Grid(replace(domain, allows=allows))
-    row = finalist.winner(_final_surrogate(grid, probes, round), goal.min_gain)
+    surrogate = _final_surrogate(grid, probes, round)
+    row = finalist.winner(surrogate, goal.min_gain)
+    # Among very noisy parts, a large change can pass for noise. The step time alone does not miss it.
+    if row is None and surrogate.extrapolates and surrogate.observed.has_plain_lead:
+        row = finalist.winner(Surrogate(grid, surrogate.observed, thorough=True), goal.min_gain)
     return None if row is None else grid.decode(row)
 
 

@@ -43,13 +43,13 @@ def test_a_small_gain_in_each_part_is_found_and_no_idle_flag_is_kept(seed):
     assert (end.verdict, set(end.flags)) == ("improved", {"gemm1", "attention4", "communication2"})
 
 
-def cured_by_one_flag(seed):
-    """Returns a job that `gemm1` makes four times as fast, and whose other parts vary by a tenth."""
+def cured_by_one_flag(seed, noise=0.1, noise_of_cause=0.01):
+    """Returns a noisy job that `gemm1` makes four times as fast."""
     rng = np.random.default_rng(seed)
 
     def job(probe, _):
-        parts = {part: 0.08 * rng.lognormal(0, 0.1) for part in SHARES}
-        parts["gemm"] += 0.76 * rng.lognormal(0, 0.01) * ("gemm1" not in probe.flags)
+        parts = {part: 0.08 * rng.lognormal(0, noise) for part in SHARES}
+        parts["gemm"] += 0.76 * rng.lognormal(0, noise_of_cause) * ("gemm1" not in probe.flags)
         step = sum(parts.values())
         parts = parts if probe.phase != "confirm" else {}
         return replace(probe, outcome="ok", cost=step, step_time_s=step, parts=parts, duration_s=1.0)
@@ -61,6 +61,10 @@ def test_a_large_gain_in_a_noisy_job_does_not_bring_idle_flags_with_it():
     ends = [simulate(DOMAIN, cured_by_one_flag(seed), 20, seed=seed).conclusion for seed in range(8)]
     assert all(end.verdict == "improved" and "gemm1" in end.flags for end in ends)
     assert sum(len(end.flags) - 1 for end in ends) <= len(ends) / 2
+
+
+def test_a_large_gain_that_the_parts_take_for_noise_is_found_by_step_time():
+    assert "gemm1" in simulate(DOMAIN, cured_by_one_flag(18, 0.25, 0.3), 20, seed=18).conclusion.flags
 
 
 def test_a_flag_that_slows_another_part_by_more_is_left_out():
