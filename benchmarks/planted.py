@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from autotune.flags.loading import restore_space
+from autotune.measure.outcome import excused
 from autotune.records.parts import PARTS
 from autotune.search.planner import Goal, conclude
 from autotune.study.store import Study
@@ -87,7 +88,7 @@ def score(study: Study, cause: Cause) -> dict[str, Any]:
     domain = narrow_for(setup, restore_space(setup.space)).domain
     goal = Goal(setup.request.seed, setup.request.min_gain)
     searched = list(itertools.takewhile(lambda probe: probe.phase != "confirm", study.probes))
-    end, isolated = conclude(domain, goal, study.probes, round=0), None
+    end, isolated = conclude(domain, goal, excused(study.probes, setup.survey), round=0), None
     for count in range(len(searched), 0, -1):
         if conclude(domain, goal, searched[:count], round=0).flags != cure:
             break
