@@ -142,6 +142,8 @@ OPTIONS = {
                          commands=_JOB, measures=True),
     "probe_args": Option("ARGS", "Added to make probes cheaper. The confirmation runs without them.", str,
                          _words, measures=True),
+    "screening": Option("", "Do not try flags on a small copy of the job first.", bool,
+                        flag="--no-screening", commands="search resume"),
     "caches": Option("cold|warm", "Compile caches. Default: cold where start-up is timed.", str,
                      _choice("cold", "warm"), measures=True),
     "framework": Option("NAME", "The job's framework, if it is not detected; or none.",

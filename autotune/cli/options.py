@@ -19,12 +19,18 @@ def option(metavar: str, text: str, *names: str, **limits: Any) -> Any:
     return typer.Option(*names, metavar=metavar or None, help=text, show_default=False, **limits)
 
 
+def _turned_off(is_given: bool | None) -> bool | None:
+    return False if is_given else None
+
+
 def with_options(command: Callable[..., None]) -> Callable[..., None]:
     """Replace a command's `**given` with the options that name the command."""
     *parameters, _ = inspect.signature(command).parameters.values()
     for name, declared in OPTIONS.items():
         if command.__name__ in declared.commands.split():
-            typed = option(declared.metavar, declared.help, flag_of(name), min=declared.least)
+            flag = flag_of(name)
+            callback = _turned_off if flag.startswith("--no-") else None
+            typed = option(declared.metavar, declared.help, flag, min=declared.least, callback=callback)
             command.__annotations__[name] = kind = Annotated[declared.type | None, typed]
             parameters.append(
                 inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)

@@ -74,6 +74,7 @@ def resume(folder: Path, given: Request, progress: Progress) -> Result:
         budget=given.budget,
         ray_address=given.ray_address or old.request.ray_address,
         storage=given.storage or old.request.storage,
+        screening=old.request.screening and given.screening,
         allow_writes=tuple(dict.fromkeys((*old.request.allow_writes, *given.allow_writes))),
     )
     with contextlib.ExitStack() as cleanup:

@@ -44,6 +44,8 @@ class Dimension:
     """1 if changing or raising it takes more of the GPU's memory, and -1 if lowering it does."""
     is_predicted: bool = False
     """Whether the domain's predictions allow for it."""
+    is_screened: bool = True
+    """False if its effect depends on depth or on free memory, so that the small copy cannot show it."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ class Domain:
     """Whether other flags are to be searched once it has been."""
     settled: Config | None = None
     """From then on, the flags of that layout. Every candidate has them beside those of the dimensions."""
+    has_copy: bool = False
+    """Whether flags may be screened on a small copy of the job."""
 
 
 class Flags(Protocol):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import median_low
 
 from autotune.records.probe import BLAMELESS, Probe
-from autotune.records.study import Request
+from autotune.records.study import Request, Variant
 
 
 def counted(probes: Iterable[Probe]) -> list[Probe]:
@@ -32,7 +32,14 @@ def slot_baseline(
 
 def baselines(probes: Sequence[Probe], request: Request, full: bool = False) -> list[Probe]:
     """Return the good baselines of the command that explores or, with `full`, of the one that confirms."""
-    return [p for p in probes if not p.flags and p.outcome == "ok" and request.is_full(p) == full]
+    return baselines_of("full" if full else "usual", probes, request)
+
+
+def baselines_of(variant: Variant, probes: Sequence[Probe], request: Request) -> list[Probe]:
+    """Return the good baselines that ran a variant. Those of the copy have the flags of its first launch."""
+    ran = [probe for probe in probes if request.variant(probe) == variant]
+    flags = ran[0].flags if ran and variant == "copy" else {}
+    return [probe for probe in ran if probe.flags == flags and probe.outcome == "ok"]
 
 
 def speedup(probe: Probe, probes: Sequence[Probe], request: Request) -> float | None:
@@ -40,10 +47,10 @@ def speedup(probe: Probe, probes: Sequence[Probe], request: Request) -> float | 
 
     Only earlier baselines count, so the figure that is printed as the probe ends stays the same for good.
     """
-    earlier = baselines(probes[: probe.number], request, request.is_full(probe))
+    earlier = baselines_of(request.variant(probe), probes[: probe.number], request)
     if probe.phase == "confirm":  # whose launches may be longer, and are timed beside each other
         earlier = [peer for peer in earlier if peer.phase == "confirm" and peer.slot == probe.slot][
             -1:
         ] or earlier
     usual = slot_baseline(earlier, probe.slot, lambda peer: peer.cost)
-    return usual / probe.cost if usual and probe.cost and probe.flags else None
+    return usual / probe.cost if usual and probe.cost and probe.flags != earlier[0].flags else None

@@ -8,7 +8,7 @@ from typing import Literal
 from autotune.records.config import Config
 from autotune.records.work import Work
 
-Phase = Literal["baseline", "prior", "explore", "race", "simplify", "confirm"]
+Phase = Literal["baseline", "prior", "screen", "explore", "race", "simplify", "confirm"]
 Outcome = Literal[
     "running",
     "ok",

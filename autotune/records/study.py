@@ -9,9 +9,12 @@ from autotune.records.learning import Learning
 from autotune.records.objective import OBJECTIVES, Objective, ObjectiveName
 from autotune.records.parts import is_profiled
 from autotune.records.probe import Probe, Role
+from autotune.records.small_copy import SmallCopy
 from autotune.records.stack import Stack
 
 State = Literal["running", "interrupted", "finished", "failed"]
+Variant = Literal["usual", "full", "copy"]
+"""What a probe ran: the command that explores, that command without its `--probe-args`, or the small copy."""
 
 
 GPU_DEFAULT_S = 3600.0
@@ -63,14 +66,21 @@ class Request:
     sampler: str | None = None
     profile: tuple[str, ...] = ()
     stack: str | None = None
+    screening: bool = True
 
     @property
     def goal(self) -> Objective:
         return OBJECTIVES[self.objective]
 
+    def variant(self, probe: Probe) -> Variant:
+        """Return what a probe ran. Its cost compares only with those of probes that ran the same."""
+        if probe.phase == "screen":
+            return "copy"
+        is_full = self.probe_args and (probe.phase == "confirm" or probe.role is Role.REAL_COMMAND)
+        return "full" if is_full else "usual"
+
     def is_full(self, probe: Probe) -> bool:
-        """Whether a probe ran the real command, where others run the cheaper one of `probe_args`."""
-        return bool(self.probe_args) and (probe.phase == "confirm" or probe.role is Role.REAL_COMMAND)
+        return self.variant(probe) == "full"
 
 
 @dataclass(frozen=True)
@@ -221,6 +231,11 @@ class Setup:
     error: str = ""
     traced: dict[str, float] = field(default_factory=dict)
     """The parts of the traces of `--profile`, as shares."""
+    small_copy: SmallCopy | None = None
+    no_copy: str = ""
+    """Why there is no small copy, once the first baseline has shown the job."""
+    copy_calibration: Calibration | None = None
+    """What the first baseline of the small copy showed of it."""
 
     @property
     def shares(self) -> dict[str, float]:
