@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from autotune.api import export, load_probes, tune, verify
+    from autotune.api import export, load_probes, savings, tune, verify
     from autotune.errors import AutotuneError
     from autotune.presets.apply import apply
     from autotune.presets.load import load_preset
@@ -21,6 +21,7 @@ __all__ = [
     "export",
     "load_preset",
     "load_probes",
+    "savings",
     "step",
     "tune",
     "verify",
@@ -33,6 +34,7 @@ _HOMES = {
     "export": "api",
     "load_preset": "presets.load",
     "load_probes": "api",
+    "savings": "api",
     "tune": "api",
     "verify": "api",
 }

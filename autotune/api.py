@@ -9,6 +9,7 @@ from typing import Any
 
 from optuna.samplers import BaseSampler
 
+from autotune.commands.reporting import findings_of
 from autotune.commands.scratch import scratch_study
 from autotune.commands.search import search
 from autotune.commands.verify import Verification, as_studied
@@ -21,6 +22,7 @@ from autotune.presets.load import load_preset
 from autotune.records.preset import Preset
 from autotune.records.probe import Probe
 from autotune.report.progress import Progress
+from autotune.report.savings import Savings, savings_of
 from autotune.study.store import Study
 
 
@@ -72,6 +74,17 @@ def load_probes(study: str | Path) -> list[Probe]:
     """Return a study's probes by number, each with the absolute path of its log. The search may still run."""
     opened = Study.open(Path(study).expanduser().absolute())
     return [replace(probe, log=str(opened.folder / probe.log)) for probe in opened.probes]
+
+
+def savings(
+    study: str | Path, job_steps: int | None = None, gpu_price: float | None = None
+) -> Savings | None:
+    """Return what a study's confirmed gain saves in a run, or None if that cannot be counted.
+
+    The length of the run and the price of a GPU-hour are the study's own unless they are given.
+    """
+    given = request_of((), {"job_steps": job_steps, "gpu_price": gpu_price})
+    return savings_of(findings_of(Study.open(Path(study).expanduser()), given))
 
 
 def _loaded(preset: Preset | str | Path) -> Preset:

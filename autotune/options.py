@@ -103,6 +103,12 @@ def _positive(value: float, option: str) -> float:
     return value
 
 
+def _up_to_a_trillion(value: float, option: str) -> float:
+    if not (isinstance(value, int | float) and 0 < value <= 1e12):
+        raise InputError(f"{option} must be a positive number, of at most a trillion.")
+    return value
+
+
 def _facts(items: Sequence[str], option: str) -> dict[str, str]:
     from autotune.flags.stacks import parse_facts  # slow to import, and `--help` must be quick
 
@@ -124,8 +130,10 @@ OPTIONS = {
     "gpu_hours": Option("H", "The most GPU-hours, in total.", float, _positive, commands=_TOTAL),
     "objective": Option("NAME", f"What to improve: {', '.join(OBJECTIVES)}.", str, _choice(*OBJECTIVES),
                         commands=_AIM, measures=True),
-    "job_steps": Option("N", "The steps of the job, for job-time. Default: 1000.", int, least=1,
-                        commands=_AIM, measures=True),
+    "job_steps": Option("N", "The steps of the real run, to count what a gain saves, and for job-time.", int,
+                        _up_to_a_trillion, least=1, commands="search resume verify report"),
+    "gpu_price": Option("P", "The price of a GPU-hour, to count the money too.", float, _up_to_a_trillion,
+                        commands="search resume report"),
     "min_gain": Option("0.5%", "The least gain worth having.", str, share, commands=_AIM),
     "speed_margin": Option("2%", "How much slower a preset for memory may be.", str, share),
     "memory_margin": Option("3%", "The GPU memory that a preset must leave free.", str, share),

@@ -41,6 +41,6 @@ def test_the_wheel_has_every_file_and_plans_the_main_job_from_another_folder(tmp
 def test_the_public_api_is_small_and_importable():
     import autotune
 
-    functions = ["apply", "export", "load_preset", "load_probes", "step", "tune", "verify"]
+    functions = ["apply", "export", "load_preset", "load_probes", "savings", "step", "tune", "verify"]
     assert sorted(autotune.__all__) == ["AutotuneError", "Preset", *functions]
     assert all(callable(getattr(autotune, name)) for name in autotune.__all__)

@@ -1,49 +1,66 @@
 """The result of a search or a verification, as it is printed."""
 
-import shlex
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 
+from autotune.cli.terminal import Whole
 from autotune.commands.verify import DEFAULT_PROBES, Verification
 from autotune.records import units
-from autotune.records.config import Settings
-from autotune.records.objective import OBJECTIVES
+from autotune.records.objective import OBJECTIVES, ObjectiveName
 from autotune.records.preset import Evidence, Preset, Ratio
+from autotune.report import answer, words
+from autotune.report.findings import Findings
+from autotune.report.savings import balance
+from autotune.study.store import Study
 from autotune.tuning.result import Result
 
 
 def closing_lines(result: Result) -> Iterator[str]:
-    preset, folder = result.preset, shlex.quote(str(result.folder))
-    evidence = preset.evidence or Evidence()
-    yield from ("", evidence.summary, *evidence.why, "")
-    yield from _figures(preset, evidence)
-    effects = {effect.flag: effect for effect in evidence.effects}
-    for position, (name, value) in enumerate(preset.flags.items()):
-        text = units.assignment(name, value)
-        if effect := effects.get(name):
-            how = ", measured" if effect.measured else ", estimated"
-            text += f"  (without it: {_change(effect.ratio)}{how * effect.ratio.is_measurable})"
-            if effect.alternatives:
-                text += f"; or instead {units.assignments(effect.alternatives)}"
-        yield _row("" if position else "Flags", text)
-    spent = units.counted(evidence.probes, "probe")
-    spent += f", {evidence.gpu_hours:.3g} GPU-hours" if evidence.gpu_hours else ""
-    if evidence.payback_hours:
-        spent += f"; repaid after {units.duration(evidence.payback_hours * 3600)} of training"
-    yield _row("Spent", spent)
-    yield _row("Preset", str(result.folder / "preset.yaml"))
-    yield _row("Report", str(result.folder / "report.html"))
+    """Yield the gain, the settings and the next command, and then what stands behind them."""
+    study, preset = Study.open(result.folder), result.preset
+    assert study.setup is not None
+    findings = Findings(study.setup, study.probes, preset, result.folder)
+    evidence = findings.evidence
+    yield from ("", evidence.summary)
+    if settings := answer.block(preset):
+        yield from ("", *map(Whole, settings))
+    if onward := answer.next_command(findings, result.settle_with):
+        yield from ("", Whole(": ".join(onward)))
+    yield ""
+    if preset.verdict != "improved" and evidence.speedup:
+        yield _row("Candidate", _gain(Ratio(evidence.speedup, evidence.interval), evidence.objective))
+    for name, text in findings.figures():
+        yield _row(name, text.replace("\N{RIGHTWARDS ARROW}", "->"))
+    others = [
+        _gain(ratio, objective)
+        for objective in OBJECTIVES
+        if (ratio := evidence.others.get(objective)) and ratio.interval
+        if not ratio.interval[0] <= 1 <= ratio.interval[1]
+    ]
+    yield from _rows("Also", others)
+    for name, text in balance(findings):
+        yield _row(name, text)
+    yield from _rows("Each flag", _flags(findings))
+    yield _row("Files", f"{study.preset_path}, {study.report_path}")
+    if notes := [*evidence.why, *filter(None, [findings.on_copy()])]:
+        yield from ("", *notes)
     yield from _caveats(preset, evidence)
-    if result.settle_with:
-        yield f"\nTo settle it: autotune resume {folder} {result.settle_with}"
-    elif preset.verdict == "improved" and preset.settings.files:  # no export carries these
-        yield f"\nNext: autotune patch {folder} {shlex.join(preset.settings.files)}"
-        if replace(preset.settings, files={}) != Settings():
-            yield f"      autotune export {folder} --format sh"
-    elif preset.verdict == "improved":
-        yield f"\nNext: autotune export {folder} --format sh"
-    else:
-        yield f"\nNext: open the report, or see every probe with: autotune status {folder}"
+
+
+def _flags(findings: Findings) -> Iterator[str]:
+    """Yield what each flag is worth, where that is known, and what could stand in for it."""
+    for row in findings.flags():
+        worth = (
+            [_gain(row.ratio, findings.objective) + ", estimated" * (not row.measured)] if row.ratio else []
+        )
+        if said := worth + [f"or instead {', '.join(row.alternatives)}"] * bool(row.alternatives):
+            yield words.safe(f"{row.setting}: {'; '.join(said)}")
+
+
+def _gain(ratio: Ratio, objective: ObjectiveName) -> str:
+    if not ratio.is_measurable:
+        return "not measurable at this noise"
+    gain, span = words.gain_text(ratio, objective)
+    return f"{gain} ({span or 'no interval'})".replace("\N{MINUS SIGN}", "-")
 
 
 def verification_lines(verification: Verification) -> Iterator[str]:
@@ -92,6 +109,10 @@ def _change(ratio: Ratio) -> str:
         return "not measurable at this noise"
     bounds = f" [{ratio.interval[0] - 1:+.1%}, {ratio.interval[1] - 1:+.1%}]" if ratio.interval else ""
     return f"{ratio.estimate - 1:+.1%}{bounds}"
+
+
+def _rows(name: str, texts: Iterable[str]) -> Iterator[str]:
+    return (_row("" if position else name, text) for position, text in enumerate(texts))
 
 
 def _row(name: str, text: str) -> str:

@@ -1,9 +1,11 @@
 """`autotune status`"""
 
 import json
+import shutil
+import sys
 from collections import Counter
-from dataclasses import replace
-from typing import Annotated
+from dataclasses import asdict, replace
+from typing import Annotated, Any
 
 import typer
 
@@ -35,15 +37,18 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print every probe, as JSON.")] = False,
 ) -> None:
     """Show a study's state and its probes. Works beside a running search."""
-    from autotune.cli.screen import new_words, probe_line
-    from autotune.presets.load import load_preset
+    from autotune.cli.closing import closing_lines
+    from autotune.cli.screen import new_words, probe_lines
+    from autotune.commands.reporting import findings_of
+    from autotune.commands.so_far import stored_result, ways_on
     from autotune.records.history import speedup
+    from autotune.records.study import Request
+    from autotune.report.savings import savings_of
     from autotune.study.store import Study
 
     opened = Study.open(study)
-    setup, probes = opened.setup, opened.probes
-    assert setup is not None
-    preset = load_preset(opened.preset_path) if opened.has_final_preset else None
+    findings = findings_of(opened, Request())
+    setup, probes, preset = findings.setup, findings.probes, findings.preset
     if as_json:
         rows = [
             {name: getattr(probe, name) for name in _FIELDS}
@@ -51,7 +56,12 @@ def status(
             | {"log": str((study / probe.log).absolute())}
             for probe in probes
         ]
-        summary = {"state": opened.state, "verdict": preset and preset.verdict, "error": setup.error or None}
+        summary: dict[str, Any] = {
+            "state": opened.state,
+            "verdict": preset and preset.verdict,
+            "error": setup.error or None,
+        }
+        summary["savings"] = (saved := savings_of(findings)) and asdict(saved)
         print(json.dumps(summary | {"dropped": setup.dropped, "set_aside": setup.set_aside, "probes": rows}))
         return
 
@@ -61,18 +71,20 @@ def status(
     if len(probes) > _SHOWN:
         print(f"The last {_SHOWN} (--json has all):")
     explained: set[str] = set()
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     for probe in probes[-_SHOWN:]:
-        line = probe_line(replace(probe, log=str(study / probe.log)), speedup(probe, probes, setup.request))
-        show([*new_words(probe, explained), line], indent=5)
+        shown = replace(probe, log=str(study / probe.log))
+        lines = probe_lines(shown, speedup(probe, probes, setup.request), width)
+        show([*new_words(probe, explained), *lines], indent=5)
     for slot, reason in setup.set_aside.items():
         show([f"Set aside {slot}: {reason}"])
-    if preset and preset.evidence:
-        show([preset.evidence.summary])
+    if preset:
+        show(closing_lines(stored_result(opened)))
+    elif on_copy := findings.on_copy():
+        show([on_copy])
     if setup.error:
         show([setup.error])
     if opened.state in ("interrupted", "failed"):
-        from autotune.commands.so_far import ways_on
-
         show(ways_on(opened))
     elif opened.state == "running" and opened.is_asked_to_stop:
         print("It has been asked to stop, and explores no more.")

@@ -13,11 +13,16 @@ _LAST_COLUMN = re.compile(r".*  (?=\S)(?:- )?|[A-Z]\w{7}: |")
 _COMMAND = re.compile(r"^Command:|: autotune \w+ ")
 
 
+class Whole(str):
+    """A line to copy, which is never broken."""
+
+
 def show(lines: Iterable[str], indent: int | None = None, file: TextIO | None = None) -> None:
     """Print lines. A terminal would break them anywhere, so there they are broken between words."""
     file = file or sys.stdout
     for line in lines:
-        fitted = wrapped(line, shutil.get_terminal_size().columns, indent) if file.isatty() else line
+        breaks = file.isatty() and not isinstance(line, Whole)
+        fitted = wrapped(line, shutil.get_terminal_size().columns, indent) if breaks else line
         print(fitted, file=file, flush=True)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune import files
+from autotune.commands.reporting import keep_real_run
 from autotune.commands.so_far import ways_on
 from autotune.errors import InputError, Interrupted
 from autotune.flags.bind import bind
@@ -72,6 +73,8 @@ def resume(folder: Path, given: Request, progress: Progress) -> Result:
     request = replace(
         old.request,
         budget=given.budget,
+        job_steps=given.job_steps,
+        gpu_price=given.gpu_price,
         ray_address=given.ray_address or old.request.ray_address,
         storage=given.storage or old.request.storage,
         screening=old.request.screening and given.screening,
@@ -104,8 +107,10 @@ def _run(
     invocation: Sequence[str],
     sampler: Any = None,
 ) -> Result:
+    keep_real_run(study, request)
     old = study.setup
     if old:
+        request = replace(request, job_steps=old.request.job_steps, gpu_price=old.request.gpu_price)
         given = {name: total for name, total in asdict(request.budget).items() if total is not None}
         request = replace(request, budget=replace(old.request.budget, **given))
     is_known = old and old.request.warm_starts == request.warm_starts
@@ -199,5 +204,6 @@ def _publish(session: Session, result: Result) -> Result:
     study = session.study
     files.write_text(study.preset_path, preset_yaml(result.preset))
     session.save(state="finished")
-    files.write_text(study.report_path, render_html(session.setup, study.probes, result.preset))
+    page = render_html(session.setup, study.probes, result.preset, study.folder, result.settle_with)
+    files.write_text(study.report_path, page)
     return result

@@ -4,9 +4,11 @@ import shlex
 
 from autotune.evidence.verdict import Conclusion
 from autotune.flags.load import restore_space
+from autotune.presets.load import load_preset
 from autotune.records import units
 from autotune.search.goal import Goal
 from autotune.study.store import Study
+from autotune.tuning.result import Result, budget_to_settle
 from autotune.tuning.session import planner_for, without_unapplied
 from autotune.tuning.setup import narrow_for
 
@@ -19,6 +21,15 @@ def conclusion_so_far(study: Study) -> Conclusion | None:
     narrowed = narrow_for(setup, restore_space(setup.space), study.probes)
     domain, _ = without_unapplied(narrowed.domain, study.probes)
     return planner_for(setup, study.probes, domain, Goal()).conclusion()
+
+
+def stored_result(study: Study) -> Result:
+    """Return the result of a finished study, with its preset as the file has it now."""
+    preset = load_preset(study.folder)
+    conclusion = conclusion_so_far(study) if preset.verdict == "unconfirmed" else None
+    more = conclusion.probes_to_settle if conclusion else None
+    settle_with = budget_to_settle(more, study.setup, study.probes) if more and study.setup else None
+    return Result(study.folder, preset, settle_with)
 
 
 def ways_on(study: Study) -> list[str]:

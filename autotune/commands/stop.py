@@ -5,14 +5,13 @@ import time
 from pathlib import Path
 
 from autotune.commands.search import resume
-from autotune.commands.so_far import conclusion_so_far
+from autotune.commands.so_far import stored_result
 from autotune.errors import AutotuneError, InputError, Interrupted
-from autotune.presets.load import load_preset
 from autotune.records.study import Request
 from autotune.report.progress import Progress
 from autotune.study.store import Study
 from autotune.tuning.budget import AFTER_STOP
-from autotune.tuning.result import Result, budget_to_settle
+from autotune.tuning.result import Result
 
 _POLL_S = 0.5
 
@@ -28,7 +27,7 @@ def stop(folder: Path, given: Request, progress: Progress, wait: bool = True) ->
         raise InputError(f"{folder} holds a verification, which explores nothing. Ctrl-C ends it.")
     if study.state == "finished":
         progress.note("This study had already finished.")
-        return _stored_result(study)
+        return stored_result(study)
     if study.state != "running" and study.setup.calibration is None:
         raise InputError(f"{folder} has no finished baseline, so there is nothing to confirm.")
     study.ask_to_stop()
@@ -54,12 +53,4 @@ def stop(folder: Path, given: Request, progress: Progress, wait: bool = True) ->
     if study.state != "finished":
         status = shlex.join(["autotune", "status", str(folder)])
         raise AutotuneError(f"The search ended before it had confirmed. See why with: {status}")
-    return _stored_result(study)
-
-
-def _stored_result(study: Study) -> Result:
-    preset = load_preset(study.folder)
-    conclusion = conclusion_so_far(study) if preset.verdict == "unconfirmed" else None
-    more = conclusion.probes_to_settle if conclusion else None
-    settle_with = budget_to_settle(more, study.setup, study.probes) if more and study.setup else None
-    return Result(study.folder, preset, settle_with)
+    return stored_result(study)

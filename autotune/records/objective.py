@@ -7,7 +7,7 @@ from typing import Literal
 from autotune.records.probe import Probe
 
 ObjectiveName = Literal["step-time", "startup", "memory", "job-time", "throughput"]
-_DEFAULT_JOB_STEPS = 1000
+DEFAULT_JOB_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Objective:
     """Whether it compares probes that do different amounts of work in a step."""
 
     def cost(self, probe: Probe, job_steps: int | None = None) -> float | None:
-        return self.of_job(probe, job_steps or _DEFAULT_JOB_STEPS)
+        return self.of_job(probe, job_steps or DEFAULT_JOB_STEPS)
 
     @property
     def is_memory(self) -> bool:

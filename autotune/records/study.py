@@ -44,6 +44,9 @@ class Request:
     objective: ObjectiveName = "step-time"
     min_gain: float = 0.005
     job_steps: int | None = None
+    """The length of the real run."""
+    gpu_price: float | None = None
+    """Of one GPU-hour, in any currency."""
     speed_margin: float = 0.02
     memory_margin: float = 0.03
     allow_precision: bool = False

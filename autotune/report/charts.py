@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from autotune.records.history import baselines, slot_baseline
-from autotune.records.objective import OBJECTIVES
+from autotune.records.objective import OBJECTIVES, ObjectiveName
 from autotune.records.preset import Ratio
 from autotune.records.probe import FAILED, Probe
 from autotune.records.units import counted
@@ -15,6 +14,7 @@ from autotune.report import words
 from autotune.report.findings import Findings
 
 _TRACE_POINTS = 600
+_LEADERS = 4
 STALL = 1.5
 """A steady step counts as a stall if it takes this many times the median."""
 
@@ -95,13 +95,8 @@ def confirmation(findings: Findings) -> Chart | None:
 
 def progress(findings: Findings) -> Chart | None:
     """Each probe against the baselines of its own slot, since slots differ by more than flags do."""
-    request, changes = findings.setup.request, []
-    good = {full: baselines(findings.probes, request, full) for full in (False, True)}
-    for probe in findings.probes:
-        if probe.cost and (
-            level := slot_baseline(good[request.is_full(probe)], probe.slot, lambda p: p.cost)
-        ):
-            changes.append((probe, (probe.cost / level - 1) * 100))
+    known = findings.changes()
+    changes = [(probe, known[probe.number] * 100) for probe in findings.probes if probe.number in known]
     if not changes:
         return None
 
@@ -112,16 +107,33 @@ def progress(findings: Findings) -> Chart | None:
     chart = Chart(x.ticks(x.across, "{:.0f}".format), y.ticks(y.down, _signed))
     chart.lines.append(("zero", f"0,{y.down(0)} 100,{y.down(0)}"))
     for probe, change in changes:
-        kind = "baseline" if not probe.flags else "winner" if probe.flags == findings.candidate else "other"
-        title = f"Probe {probe.number} ({probe.phase}): {words.percent(change / 100)}"
-        kind += " beyond" * (change > y.high)
+        kind = "baseline" if findings.is_baseline(probe) else "other"
+        kind = "winner" if kind == "other" and probe.flags == findings.candidate else kind
+        kind += " beyond" * (change > y.high) + " hollow" * (probe.phase == "screen")
+        title = _named(probe, words.percent(change / 100))
         chart.marks.append(Mark(x.across(probe.number), y.down(change), kind, title))
     for probe in findings.probes:
         if probe.outcome in (*FAILED, "not_applied"):
-            chart.marks.append(
-                Mark(x.across(probe.number), -7, "failed", f"Probe {probe.number}: {probe.outcome}")
-            )
+            chart.marks.append(Mark(x.across(probe.number), -7, "failed", _named(probe, probe.outcome)))
     return chart
+
+
+def leaders(findings: Findings) -> list[tuple[Probe, float]]:
+    """The lowest dots of the search, each configuration once: those of the real job, and then the copy's."""
+    changes, best = findings.changes(), {}
+    searched = (p for p in findings.probes if p.number in changes and p.phase != "confirm")
+    for probe in sorted(searched, key=lambda probe: changes[probe.number]):
+        if not findings.is_baseline(probe):
+            best.setdefault((probe.phase == "screen", frozenset(probe.flags.items())), probe)
+    sides = ([p for p in best.values() if (p.phase == "screen") == on_copy] for on_copy in (False, True))
+    return [(probe, changes[probe.number]) for side in sides for probe in side[:_LEADERS]]
+
+
+def _named(probe: Probe, result: str) -> str:
+    where = "on the small copy" if probe.phase == "screen" else probe.phase
+    return "\n".join(
+        [f"Probe {probe.number} ({where}): {result}", *(words.settings(probe.flags) or ["baseline"])]
+    )
 
 
 def traces(findings: Findings) -> list[StepChart]:
@@ -161,16 +173,11 @@ def traces(findings: Findings) -> list[StepChart]:
     return result
 
 
-def bars(ratios: Sequence[Ratio | None]) -> list[Bar | None]:
-    """Intervals on one scale that includes "no effect"."""
-    ends = [end for ratio in ratios if ratio for end in (ratio.estimate, *(ratio.interval or ()))]
-    axis = Axis([0, *(end - 1 for end in ends)])
-    return [
-        Bar(*(axis.across(end - 1) for end in (1, r.estimate, *(r.interval or [r.estimate] * 2))))
-        if r
-        else None
-        for r in ratios
-    ]
+def bars(ratios: Sequence[Ratio | None], objective: ObjectiveName) -> list[Bar | None]:
+    """Gains with their intervals, on one scale that includes "no effect"."""
+    gains = [words.gain(ratio, objective) if ratio else () for ratio in ratios]
+    axis = Axis([0, *(end for gain in gains for end in gain)])
+    return [Bar(*map(axis.across, (0, g[0], *(g[1:] or g * 2)))) if g else None for g in gains]
 
 
 def _steady(probe: Probe) -> Sequence[float]:

@@ -6,18 +6,20 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from autotune.evidence.admission import admissible
 from autotune.evidence.confirmation import Confirmation
 from autotune.flags.config_fields import without_fields
 from autotune.masking import mask_command
+from autotune.presets.comments import batch_change
 from autotune.records import history, units
 from autotune.records.objective import OBJECTIVES
 from autotune.records.preset import Evidence, Preset, Ratio
 from autotune.records.probe import BLAMELESS, Probe
 from autotune.records.study import Setup
-from autotune.records.units import assignment, counted, duration
+from autotune.records.units import assignment, counted
 from autotune.report import words
 
 _UNFINISHED = {
@@ -73,12 +75,15 @@ class Verdict:
     kind: str
     """A preset's verdict, or else the study's state."""
     headline: str
-    interval: str
+    lead: str
     summary: str
 
 
 class Findings:
-    def __init__(self, setup: Setup, probes: Sequence[Probe], preset: Preset | None) -> None:
+    def __init__(
+        self, setup: Setup, probes: Sequence[Probe], preset: Preset | None, folder: Path = Path("STUDY")
+    ) -> None:
+        self.folder = shlex.quote(str(folder))
         self.setup, self.probes = setup, sorted(probes, key=lambda probe: probe.number)
         self.preset = preset if preset and preset.verdict else None
         self.evidence = (self.preset and self.preset.evidence) or Evidence(objective=setup.request.objective)
@@ -89,7 +94,9 @@ class Findings:
         confirmation = Confirmation(admissible(self.probes, setup.calibration), setup.round)
         chosen = self.preset.flags if self.preset else {}
         self.candidate = chosen or confirmation.candidate or {}
-        self.candidate_name = "Preset" if chosen and self.verdict().kind == "improved" else "Candidate"
+        self.candidate_name = (
+            "Preset" if chosen and self.preset and self.preset.verdict == "improved" else "Candidate"
+        )
         pairs = confirmation.counted if confirmation.candidate == self.candidate else []
         self.pairs = [
             PairRow(pair.timed(False)[-1], pair.timed(True)[-1], (math.exp(baseline), math.exp(candidate)))
@@ -102,27 +109,39 @@ class Findings:
             headline, summary = _UNFINISHED[self.setup.state]
             return Verdict(self.setup.state, headline, "", summary)
         kind, evidence = self.preset.verdict, self.evidence
-        gain = interval = ""
+        headline, lead = "Keep your defaults" if kind == "no_gain" else "A gain is not confirmed", ""
         if evidence.speedup:
-            gain = f"{1 - 1 / evidence.speedup:.1%} less {self.measure}"
-            if OBJECTIVES[self.objective].per_work:
-                gain = f"{evidence.speedup - 1:.1%} more throughput"
-            subject = "Baseline over preset" if OBJECTIVES[self.objective].is_memory else "Speed-up"
-            subject = subject if kind == "improved" else "Best candidate:"
-            ends = " to ".join(f"{end:.3f}" for end in evidence.interval or ())
-            interval = f"{subject} {evidence.speedup:.3f}\N{MULTIPLICATION SIGN} "
-            interval += f"(95% interval {ends})" if ends else "(no interval)"
-            if evidence.pairs and not evidence.summary:
-                interval += f", from {counted(evidence.pairs, 'pair')} of fresh launches"
-        headlines = {"improved": gain or "Improved", "no_gain": "Keep your defaults"}
-        return Verdict(kind, headlines.get(kind, "A gain is not confirmed"), interval, evidence.summary)
+            ratio = Ratio(evidence.speedup, evidence.interval)
+            gain, span = words.gain_text(ratio, self.objective)
+            span = f"95% interval {span}" if span else "no interval"
+            if kind == "improved":
+                pairs = f", from {counted(evidence.pairs, 'fresh pair')} of launches" * bool(evidence.pairs)
+                return Verdict(kind, gain, span + pairs, "")
+            lead = f"Best candidate: {gain} ({span})" * ratio.is_measurable
+        said = evidence.summary.removeprefix("Keep your defaults: ").removeprefix("Not confirmed: ")
+        return Verdict(
+            kind, "Improved" if kind == "improved" else headline, lead, said[:1].upper() + said[1:]
+        )
 
     def warnings(self) -> list[str]:
         """What limits the verdict."""
         proxy = "Measured on a scaled-down proxy, not on the real job. Check it there with `autotune verify`."
         on_cpu = "Measured on CPU. It says nothing about GPUs."
         ours = [proxy] * self.setup.workload.proxy + [on_cpu] * (self.stack.device == "cpu")
+        if (batch := batch_change(self.evidence)) and batch not in self.verdict().summary:
+            ours.append(batch)
         return list(dict.fromkeys([*ours, *self.evidence.caveats]))
+
+    def on_copy(self) -> str:
+        """A sentence on what ran on the small copy, if anything did."""
+        count = sum(probe.phase == "screen" for probe in history.counted(self.probes))
+        if not (count and (copy := self.setup.small_copy)):
+            return ""
+        dropped = f" It was given up: {self.setup.no_copy}." * bool(self.setup.no_copy)
+        return (
+            f"{counted(count, 'probe')} ran on a small copy of the job: {copy.description}. The copy has its "
+            f"own baseline, and the verdict rests on the real job alone.{dropped}"
+        )
 
     def title(self) -> str:
         workload = self.setup.workload
@@ -131,34 +150,44 @@ class Findings:
         return (workload.model or next(scripts, program)) + " (proxy)" * workload.proxy
 
     def figures(self) -> list[tuple[str, str]]:
-        spent, gpu_hours = history.counted(self.probes), history.gpu_hours(self.probes)
-        figures = []
-        for side, name in enumerate(("Baseline", self.candidate_name)):
-            paired = [pair.costs[side] for pair in self.pairs]
-            if costs := paired or [probe.cost for probe in self.sides()[side] if probe.cost]:
-                figures.append((f"{name} {self.measure}", words.cost(_mean(costs), self.objective)))
-        if shares := self.evidence.mfu:
-            figures.append(("MFU", " \N{RIGHTWARDS ARROW} ".join(f"{share:.1%}" for share in shares)))
-        figures.append(("Probes", f"{len(spent):,}"))
-        if active_s := max((probe.clock_s for probe in self.probes), default=0):
-            figures.append(("Search time", duration(active_s)))
-        if gpu_hours:
-            figures.append(("GPU-hours", f"{self.evidence.gpu_hours or gpu_hours:,.2f}"))
-        if self.evidence.payback_hours:
-            figures.append(("Pays back after", duration(self.evidence.payback_hours * 3600)))
-        return figures
+        """What was measured of the baseline, and of the candidate if it ran."""
+        paired = [[pair.costs[side] for pair in self.pairs] for side in (0, 1)]
+        costs = paired if self.pairs else [[p.cost for p in side if p.cost] for side in self.sides()]
+        evidence = self.evidence
+        rows = {
+            self.measure.capitalize(): [words.cost(_mean(side), self.objective) for side in costs if side],
+            "Throughput": [units.rate(rate, evidence.work_unit) for rate in evidence.throughput or ()],
+            "MFU": [f"{share:.1%}" for share in evidence.mfu],
+        }
+        return [(name, " \N{RIGHTWARDS ARROW} ".join(sides)) for name, sides in rows.items() if sides]
+
+    def changes(self) -> dict[int, float]:
+        """By its number, how each timed probe's cost differs from that of the baseline that ran the same."""
+        request, found = self.setup.request, {}
+        variants = {request.variant(probe) for probe in self.probes}
+        good = {variant: history.baselines_of(variant, self.probes, request) for variant in variants}
+        for probe in self.probes:
+            level = history.slot_baseline(good[request.variant(probe)], probe.slot, lambda peer: peer.cost)
+            if speedup := history.speedup(probe, self.probes, request):  # as its line gave it
+                found[probe.number] = 1 / speedup - 1
+            elif probe.cost and level:
+                found[probe.number] = probe.cost / level - 1
+        return found
+
+    def is_baseline(self, probe: Probe) -> bool:
+        """Whether it has no flags or, on the small copy, those of the copy's baseline."""
+        first = next(p for p in self.probes if p.phase == "screen") if probe.phase == "screen" else None
+        return probe.flags == (first.flags if first else {})
 
     def sides(self) -> tuple[list[Probe], list[Probe]]:
         """Launches of the baseline and of the candidate: the confirmation's, where there is one."""
         if self.pairs:
             return [pair.baseline for pair in self.pairs], [pair.candidate for pair in self.pairs]
-        sound = [
-            probe for probe in self.probes if probe.outcome == "ok" and not self.setup.request.is_full(probe)
-        ]
+        sound = [p for p in self.probes if p.outcome == "ok" and self.setup.request.variant(p) == "usual"]
         return [p for p in sound if not p.flags], [p for p in sound if p.flags and p.flags == self.candidate]
 
     def flags(self) -> list[FlagRow]:
-        """The preset's flags, the most valuable first."""
+        """The preset's flags, the most valuable first. A lone flag is worth the gain, and has no ratio."""
         if not self.preset:
             return []
         effects, rows = {effect.flag: effect for effect in self.evidence.effects}, []
@@ -166,7 +195,7 @@ class Findings:
             text, description = assignment(flag, value), self.preset.descriptions.get(flag, "")
             if effect := effects.get(flag):
                 alternatives = words.settings(effect.alternatives)
-                ratio = effect.ratio if effect.ratio.is_measurable else None
+                ratio = effect.ratio if effect.ratio.is_measurable and len(self.preset.flags) > 1 else None
                 rows.append(FlagRow(text, description, ratio, effect.measured, alternatives))
             else:
                 rows.append(FlagRow(text, description, None, False, []))
@@ -199,7 +228,8 @@ class Findings:
         return rows
 
     def failures(self) -> list[FailureRow]:
-        sound = {item for p in self.probes if p.outcome in ("ok", "pruned") for item in p.flags.items()}
+        ran = (p for p in self.probes if p.outcome in ("ok", "pruned") and p.phase != "screen")
+        sound = {item for probe in ran for item in probe.flags.items()}
         rows = []
         for outcome, name in OUTCOMES.items():
             if probes := [probe for probe in self.probes if probe.outcome == outcome]:

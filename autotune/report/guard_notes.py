@@ -1,7 +1,9 @@
 """Tells the user what the guard did."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable
+from itertools import takewhile
 
 from autotune.measure.guard_effects import denial
 from autotune.records.events import Guarding
@@ -26,10 +28,16 @@ def notes(guard: Guarding) -> dict[str, str]:
 
 
 def _listed(paths: Iterable[str]) -> str:
-    """Return some of the paths. A folder stands for what is in it."""
-    whole = set(paths)
-    named = [
-        path.removeprefix(f"{os.getcwd()}/") for path in sorted(whole) if os.path.dirname(path) not in whole
-    ]
+    """Return some of the paths. Those that share a folder, or a bucket, are named by that."""
+    groups = defaultdict(list)
+    for path in sorted(set(paths)):
+        parts = path.removeprefix(f"{os.getcwd()}/").rstrip("/").split("/")
+        groups[tuple(parts[: 3 if "" in parts else 1])].append(parts)  # ("", "data", "x"), ("s3:", "", "x")
+    named = []
+    for members in groups.values():
+        shared = [
+            same[0] for same in takewhile(lambda same: len(set(same)) == 1, zip(*members, strict=False))
+        ]
+        named.append(("" if shared in members else "files in ") + "/".join(shared))
     more = len(named) - _MOST_NAMED
     return ", ".join(named[:_MOST_NAMED]) + f" and {more} more" * (more > 0)

@@ -46,7 +46,7 @@ def tried(findings: Findings) -> list[Tried]:
     for forecast in setup.forecasts:
         own = _launches(forecast, findings.probes)
         ran = [probe for probe in own if probe.step_time_s and probe.cost]
-        ran = [probe for probe in ran if not setup.request.is_full(probe)] or ran
+        ran = [probe for probe in ran if setup.request.variant(probe) == "usual"] or ran
         if ran:
             kind = "baseline" if not forecast.flags else "winner" if forecast.flags == winner else "other"
             is_gpu = findings.stack.device == "cuda"

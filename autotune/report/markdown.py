@@ -2,28 +2,43 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from autotune.records.preset import Preset
 from autotune.records.probe import Probe
 from autotune.records.study import Setup
-from autotune.report import words
-from autotune.report.findings import Findings, FlagRow
+from autotune.report import answer, words
+from autotune.report.findings import Findings
+from autotune.report.savings import balance
 
 
-def render_markdown(setup: Setup, probes: Sequence[Probe], preset: Preset | None) -> str:
-    findings = Findings(setup, probes, preset)
+def render_markdown(
+    setup: Setup,
+    probes: Sequence[Probe],
+    preset: Preset | None,
+    folder: Path = Path("STUDY"),
+    settle_with: str | None = None,
+) -> str:
+    findings = Findings(setup, probes, preset, folder)
     verdict, name = findings.verdict(), findings.candidate_name
     blocks = [f"## {_code(findings.title())}: {verdict.headline}"]
-    blocks += [f"**{verdict.interval}.**" if verdict.interval else "", _prose(verdict.summary)]
-    blocks += map(_prose, preset.evidence.why if preset and preset.evidence else ())
+    blocks += [f"**{verdict.lead}.**" if verdict.lead else "", _prose(verdict.summary)]
+    if preset and (settings := answer.block(preset)):
+        blocks.append(_fenced("\n".join(settings), "sh"))
+    if onward := answer.next_command(findings, settle_with):
+        blocks += [f"{onward[0]}:", _fenced(onward[1], "sh")]
     blocks.append(_fenced(setup.error, "text") if setup.error else "")
-    blocks.append("\n".join(f"- {_prose(warning)}" for warning in findings.warnings()))
+    rows = [*findings.figures(), *balance(findings)]
+    blocks.append("\n".join(f"- **{label}:** {_prose(text)}" for label, text in rows))
+    blocks += map(_prose, (*findings.evidence.why, findings.on_copy(), *findings.warnings()))
 
-    flags = [(_code(row.setting), *_effect(row)) for row in findings.flags()]
-    if setup.layout_count and not findings.evidence.effects:
-        blocks.append(" ".join(setting for setting, *_ in flags))
-    else:
-        blocks.append(_table(("Flag", f"{findings.measure.capitalize()} without it", "95% interval"), flags))
+    worth = [
+        (_code(row.setting), gain + " (estimated)" * (not row.measured), span)
+        for row in findings.flags()
+        if row.ratio
+        for gain, span in [words.gain_text(row.ratio, findings.objective)]
+    ]
+    blocks.append(_table(("Flag", "Against the rest without it", "95% interval"), worth))
     compared = [
         row
         for row in reversed(findings.comparisons())
@@ -32,19 +47,12 @@ def render_markdown(setup: Setup, probes: Sequence[Probe], preset: Preset | None
     blocks.append(_table(("", "Baseline", name, "Change", "95% interval"), compared))
 
     facts = {
-        "Search": [f"{label} {value}" for label, value in findings.figures()],
         "Failed probes": [f"{row.outcome} {len(row.probes)}" for row in findings.failures()],
         "Stack": [f"{label} {_code(value)}" for label, value in findings.stack_rows()],
     }
     blocks.append("\n".join(f"- **{label}:** {' · '.join(items)}" for label, items in facts.items() if items))
     blocks += ["To reproduce:", _fenced(findings.reproduce(), "sh")]
     return "\n\n".join(filter(None, blocks)) + "\n"
-
-
-def _effect(row: FlagRow) -> tuple[str, str]:
-    if row.ratio is None:
-        return "not measured", ""
-    return words.percent(row.ratio.estimate - 1) + " (estimated)" * (not row.measured), words.span(row.ratio)
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -1,6 +1,7 @@
 """The report as one HTML file that loads nothing and runs no script."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
@@ -9,12 +10,19 @@ from autotune.records.preset import Preset
 from autotune.records.probe import Probe
 from autotune.records.study import Setup
 from autotune.records.units import counted, duration, size
-from autotune.report import charts, layouts, words
+from autotune.report import answer, charts, layouts, words
 from autotune.report.findings import Findings
 from autotune.report.parts import part_rows
+from autotune.report.savings import balance
 
 
-def render_html(setup: Setup, probes: Sequence[Probe], preset: Preset | None) -> str:
+def render_html(
+    setup: Setup,
+    probes: Sequence[Probe],
+    preset: Preset | None,
+    folder: Path = Path("STUDY"),
+    settle_with: str | None = None,
+) -> str:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("autotune.report"),
         autoescape=True,
@@ -25,7 +33,10 @@ def render_html(setup: Setup, probes: Sequence[Probe], preset: Preset | None) ->
     )
     pages.filters["prose"] = _prose
     return pages.get_template("page.html.j2").render(
-        f=Findings(setup, probes, preset),
+        f=Findings(setup, probes, preset, folder),
+        settle_with=settle_with,
+        answer=answer,
+        balance=balance,
         charts=charts,
         layouts=layouts,
         words=words,

@@ -1,20 +1,23 @@
 """The stacked bars of a step's parts."""
 
+import zlib
+from collections.abc import Collection
 from typing import NamedTuple
 
 from autotune.measure.attribution import mean_parts
 from autotune.records.history import baselines
-from autotune.records.parts import PARTS, is_profiled
+from autotune.records.parts import PARTS, REST, is_profiled
 from autotune.report.findings import Findings
 
-_COLOURS = 10
+_TIMER_COLOURS = 8
 _LEAST_SHARE = 0.0005
 
 
 class PartRow(NamedTuple):
     name: str
     meaning: str
-    colour: int
+    colour: str
+    """Its class in the style sheet."""
     seconds: tuple[float, ...]
     """The baseline's and, if there is a preset, the preset's."""
     widths: tuple[float, ...]
@@ -30,13 +33,27 @@ def part_rows(findings: Findings) -> list[PartRow]:
         split = {name: (seconds,) for name, seconds in mean_parts(usual).items()}
     longest = max(map(sum, zip(*split.values(), strict=True)), default=0)
     shown = [name for name in split if max(split[name]) > _LEAST_SHARE * longest]
+    colours = _colours(split)
     return [
         PartRow(
             name,
             PARTS.get(name, ""),
-            n % _COLOURS,
+            colours[name],
             split[name],
             tuple(100 * s / longest for s in split[name]),
         )
-        for n, name in enumerate(sorted(shown, key=lambda name: -split[name][0]))
+        for name in sorted(shown, key=lambda name: -split[name][0])
     ]
+
+
+def _colours(names: Collection[str]) -> dict[str, str]:
+    """Return colours that follow from the names alone, so that a part has the same one in every report.
+
+    A timer of the job's own takes the next free colour if another has the one that its name gives.
+    """
+    colours = {name: f"part-{name}" for name in names if name in PARTS or name == REST}
+    for name in sorted(set(names) - set(colours)):
+        first = zlib.crc32(name.encode(errors="replace"))
+        choices = [f"timer-{(first + n) % _TIMER_COLOURS}" for n in range(_TIMER_COLOURS)]
+        colours[name] = next((choice for choice in choices if choice not in colours.values()), choices[0])
+    return colours

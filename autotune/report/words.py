@@ -51,6 +51,21 @@ def change(speedup: Ratio) -> tuple[str, str]:
     return percent(inverse.estimate - 1), span(inverse)
 
 
+def gain(speedup: Ratio, objective: ObjectiveName) -> tuple[float, ...]:
+    """The figure that leads a result, and its interval's ends: the cost saved, or the throughput added."""
+    ratios = (speedup.estimate, *(speedup.interval or ()))
+    return tuple(ratio - 1 if OBJECTIVES[objective].per_work else 1 - 1 / ratio for ratio in ratios)
+
+
+def gain_text(speedup: Ratio, objective: ObjectiveName) -> tuple[str, str]:
+    """That figure in words, and its interval."""
+    estimate, *ends = gain(speedup, objective)
+    goal, sign = OBJECTIVES[objective], 1 if estimate >= 0 else -1
+    way = "more" if goal.per_work == (estimate >= 0) else "less"
+    span = " to ".join(percent(end).lstrip("+") for end in sorted(sign * end for end in ends))
+    return f"{abs(estimate):.1%} {way} {'throughput' if goal.per_work else goal.quantity}", span
+
+
 def settings(flags: Config) -> list[str]:
     return [assignment(flag, value) for flag, value in flags.items()]
 

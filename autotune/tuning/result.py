@@ -68,8 +68,9 @@ def result_of(session: Session) -> Result:
             f"the parts that flags act on are too small to give the {100 * request.min_gain:g}% worth having"
         )
         conclusion = replace(conclusion, reason=reason)
-    on_layout = list(_on_layout(setup, probes, config))
-    if session.domain.layouts and not (config or confirmation.candidate):
+    on_layout = list(_on_layout(setup, probes, config, bool(session.domain.dimensions)))
+    only_layouts = session.domain.layouts or (setup.layout == {} and not session.domain.dimensions)
+    if only_layouts and not (config or confirmation.candidate):
         conclusion = replace(conclusion, reason="no layout that was launched clearly beat the job's own")
     elif setup.layout and not config:  # the other flags ran only in that layout, so none of them is judged
         conclusion = replace(conclusion, reason="the layout that led did not hold up when launched afresh")
@@ -123,7 +124,7 @@ def result_of(session: Session) -> Result:
     return Result(session.study.folder, preset, budget_to_settle(more, setup, probes) if more else None)
 
 
-def _on_layout(setup: Setup, probes: Sequence[Probe], config: Config) -> Iterator[str]:
+def _on_layout(setup: Setup, probes: Sequence[Probe], config: Config, has_flags: bool) -> Iterator[str]:
     """Yield what a search for a layout chose, and among how many."""
     if not setup.layout_count:
         return
@@ -131,7 +132,7 @@ def _on_layout(setup: Setup, probes: Sequence[Probe], config: Config) -> Iterato
     names = [forecast.name for forecast in setup.forecasts if forecast.flags in ({}, layout)]
     if layout and layout.items() <= config.items() and len(names) == 2:
         yield f"The layout is {names[1]}, in place of {names[0]}."
-    elif setup.layout == {}:
+    elif setup.layout == {} and has_flags:
         yield "No layout clearly beat the job's own, so the other flags were searched in that."
     yield tally(setup, probes)
 

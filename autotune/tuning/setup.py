@@ -41,8 +41,6 @@ def check_request(request: Request, launching: bool = True) -> None:
         raise InputError("Give either --model NAME, or your own command after `--`.")
     if request.trainer and not request.model:
         raise InputError("--trainer sets options of the built-in trainer, so it needs --model.")
-    if request.job_steps and request.objective != "job-time":
-        raise InputError("--job-steps belongs with --objective job-time.")
     if request.sampler is not None:
         check_sampler(request.sampler)
     if request.step_regex is not None:
