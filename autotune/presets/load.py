@@ -29,7 +29,7 @@ MAX_FLAGS = 500
 
 _KEYS = (
     *("format", "verdict", "env", "unset", "args", "python", "remove_args", "files"),
-    *("evidence", "workload", "stack", "flags", "descriptions", "requires"),
+    *("evidence", "workload", "stack", "flags", "descriptions", "requires", "before"),
 )
 _REQUIRED = ("ranks", "global_batch")
 _WHOLE = re.compile(r"0*([1-9][0-9]{0,8})(?:\.0*)?")
@@ -137,6 +137,7 @@ def _preset(root: Any) -> Preset:
         workload=_fields(root, "workload", Workload),
         stack=_fields(root, "stack", Stack),
         requires=_requires(_table(root, "requires")),
+        before=_typed(root.get("before") or {}, dict[str, str | None], "before"),
     )
 
 

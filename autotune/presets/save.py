@@ -18,7 +18,7 @@ _BARE_KEY = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)[A-Za-z_][A
 _WIDTH = 110
 _ALWAYS = ("env", "unset", "args", "python")
 """The fields that are written even when they are empty."""
-_RECORDS = ("workload", "stack", "flags", "descriptions")
+_RECORDS = ("before", "workload", "stack", "flags", "descriptions")
 
 
 def preset_yaml(preset: Preset) -> str:

@@ -66,6 +66,8 @@ class Evidence:
     work_source: str = ""
     mfu: tuple[float, ...] = ()
     """The model's FLOPs a second over the GPUs' dense bf16 peak: the baseline's, and then the preset's."""
+    step_times_s: tuple[tuple[float, ...], ...] = ()
+    """Those of the confirmation's launches: first the preset's, and then the baseline's."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Preset:
     """The fields of a `Stack` that are known."""
     requires: dict[str, int] = field(default_factory=dict)
     """If it changes the parallel layout, the job's `ranks` and `global_batch`, as far as they are known."""
+    before: Config = field(default_factory=dict)
+    """The value that the job had for each setting when it was tuned, or None for one that it lacked."""
 
     @property
     def trainers_file(self) -> str:
