@@ -19,6 +19,10 @@ _MOST_SKIPPED = 100
 
 
 def install(options: dict[str, Any]) -> None:
+    if "put_back" in options:
+        from . import put_back
+
+        put_back.install(options["put_back"])
     reporter = Reporter(options["folder"], options["watched"])
     reported: set[str] = set()
 

@@ -41,6 +41,10 @@ class JobFiles:
                 self._texts[path] = file.read(_MOST_CHARACTERS)
                 waiting += self._named_in(path, self._texts[path])
 
+    @property
+    def paths(self) -> list[str]:
+        return [path for path in self._texts if path]
+
     def secrets(self) -> set[str]:
         files = ((path, text) for path, text in self._texts.items() if path)
         return {secret for path, text in files for secret in secrets_in_settings(text, path.endswith(".py"))}

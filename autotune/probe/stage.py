@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +99,8 @@ def stage(
 def guarded(command: list[str], spec: ProbeSpec, paths: ProbePaths, layer: Layer, cwd: str) -> list[str]:
     """Put the edited config files into the layer, and return what starts a staged command under the guard."""
     diverted: list[str] = []
+    for path, text in spec.scripts.items():
+        layer.put(path, partial(_write_like, path, text))
     if spec.settings.files:
         from autotune.config_files.copies import with_stand_ins  # its parsers take a while to import
 
@@ -134,6 +137,11 @@ def standalone_sitecustomize(python: Mapping[str, Any], constants: Sequence[Mapp
 
 def _without(env: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if name not in names}
+
+
+def _write_like(original: str, text: str, path: str) -> None:
+    Path(path).write_bytes(os.fsencode(text))
+    shutil.copymode(original, path)
 
 
 def _write_script(path: Path, text: str) -> None:

@@ -50,6 +50,8 @@ class ProbeSpec:
     """Files that may hold secrets, beside those that the command names."""
     timers: dict[str, str] = field(default_factory=dict)
     """The pattern of each timer that the job prints."""
+    scripts: dict[str, str] = field(default_factory=dict)
+    """By real path, the text that the probe is to see in place of a shell script's own."""
 
 
 @dataclass(frozen=True)
