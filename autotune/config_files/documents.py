@@ -58,7 +58,17 @@ class ConfigFile:
         raise InputError(f"{self.name} has no key {wanted}.{hint}{advice}")
 
     def set(self, key: str, value: Any) -> None:
-        """Give a key a value, unless it has it already. After an InputError the text is as it was."""
+        """Give a key a value, unless it has it already. After an InputError the text is as it was.
+
+        A key that starts with `~` is taken out.
+        """
+        if key.startswith("~"):
+            if self.has(key[1:]) and not isinstance(self._document, PythonText):
+                self.file.text = self._document.without(self._find(key[1:])[0])
+                self._parse()
+            if self.has(key[1:]):
+                raise InputError(f"Cannot take {key[1:]} out of {self.name}.")
+            return
         present = self.get(key)
         if isinstance(present, bool) and isinstance(value, str) and boolean(value) is not None:
             value = boolean(value)
@@ -130,6 +140,13 @@ class _TomlText:
         for step in steps[:-1]:
             node = node[step]
         node[steps[-1]] = value
+        return self._document.as_string()
+
+    def without(self, steps: Sequence[str | int]) -> str:
+        node: Any = self._document
+        for step in steps[:-1]:
+            node = node[step]
+        del node[steps[-1]]
         return self._document.as_string()
 
 

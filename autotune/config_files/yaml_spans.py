@@ -77,6 +77,24 @@ class YamlText:
         lead = ": " if key else ""
         return self._spliced(after if key else start, self._end_of_block(node), lead + self._written(value))
 
+    def without(self, steps: Sequence[str | int]) -> str:
+        """Return the text without a table's entry. One that is merged in or has an alias stays."""
+        table, at = self._root, -1
+        for depth, step in enumerate(steps):
+            table = table.value[at][1] if depth else table
+            names = [key.value for key, _ in table.value] if isinstance(table, MappingNode) else []
+            if step not in names:
+                return self._text
+            at = names.index(step)
+        key, value = table.value[at]
+        start, end = key.start_mark.index, value.end_mark.index
+        if table.flow_style and table.value[at + 1 :]:
+            end = table.value[at + 1][0].start_mark.index
+        elif table.flow_style and at:
+            start = table.value[at - 1][1].end_mark.index
+        emptied = "{}" * (len(table.value) == 1 and not table.flow_style)
+        return self._spliced(start, end, emptied) if start < end else self._text
+
     def _added(self, table: Any, name: str, value: Any) -> str:
         entry = f"{self._written(name)}: {self._written(value)}"
         if not table.value:
