@@ -9,6 +9,7 @@ from autotune.config_files.documents import ABSENT, ConfigFile, parts_of
 from autotune.config_files.mentions import locate, named_by, not_named, overrides
 from autotune.errors import InputError
 from autotune.flags.arguments import as_typed, spell
+from autotune.flags.copy_section import keys_of
 from autotune.flags.flag import Flag
 from autotune.flags.space import Space
 from autotune.shell.commands import calls_in
@@ -22,11 +23,19 @@ def bind(space: Space, command: Sequence[str]) -> Space:
     that the user listed cannot be set.
     """
     flags = dict(space.flags)
+    for key in keys_of(space.small_copy):
+        try:
+            bound_key(key, command)
+        except InputError as error:
+            raise InputError(f"small_copy cannot set {key.name}. {error}") from None
+    for words in space.small_copy.get("remove_args", ()):
+        if without_args(command, [words]) == list(command):
+            raise InputError(f"small_copy cannot remove `{words}`: the command does not have those words.")
     owners: dict[tuple[str, ...], str] = {}
     for name, flag in sorted(space.flags.items(), key=lambda item: not item[1].listed):
         if flag.file:
             try:
-                bound = _bound_key(flag, command)
+                bound = bound_key(flag, command)
                 if (other := owners.setdefault((bound.file, *parts_of(flag.file_key)), name)) != name:
                     raise InputError(f"It is the same key as {other}.")
                 flags[name] = bound
@@ -53,7 +62,8 @@ def _removable(flag: Flag, command: Sequence[str]) -> str:
     return " ".join(words for words in found if without_args(command, [words]) != list(command))
 
 
-def _bound_key(flag: Flag, command: Sequence[str]) -> Flag:
+def bound_key(flag: Flag, command: Sequence[str]) -> Flag:
+    """Return a key of a config file with the value that the job has, or raise InputError."""
     file = named_by(flag.file, command) if flag.file.startswith("-") else flag.file
     if not file:
         raise InputError(f"The command names no file with {' or '.join(flag.file.split())}.")

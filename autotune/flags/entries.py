@@ -28,7 +28,7 @@ _FLAG_OPTIONS = (
     *("values", "default", "ordered", "description", "arg", "numerics", "when", "affects", "promise"),
     *("status", "source", "versions", "needs", "promising", "harmful", "collects", "launcher", "acts_on"),
     *("type", "legal", "min", "max", "power_of_two", "file", "key", "fact", "takes_memory"),
-    *("args", "means", "field", "option", "layout", "follows"),
+    *("args", "means", "field", "option", "layout", "follows", "screened"),
 )
 _CONSTRAINT_OPTIONS = ("if", "then", "never", "require", "inert", "reason", "id", "severity", "strict")
 
@@ -136,6 +136,7 @@ def parse_flag(name: str, node: Any, *, part: str = "", listed: bool = False) ->
         affects=tuple(map(str, entry.words("affects"))) or QUANTITIES,
         acts_on=tuple(map(str, entry.words("acts_on"))),
         takes_memory=entry.choice("takes_memory", ("true", "false", "fewer"), "false"),
+        screened=entry.boolean("screened") or entry.text("screened") is None,
         promise=1.0 if promise is None else promise,
         promising=entry.optional_condition("promising"),
         harmful=Condition(harmful, name) if harmful else None,

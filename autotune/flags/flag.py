@@ -92,6 +92,8 @@ class Flag:
     """The parts of a step that it is expected to change."""
     takes_memory: str = "false"
     """`true` if changing or raising it takes more of the GPU's memory, and `fewer` if lowering it does."""
+    screened: bool = True
+    """False if its effect depends on depth or on free memory, which a small copy of the job cannot show."""
     promise: float = 1.0
     promising: Condition | None = None
     harmful: Condition | None = None

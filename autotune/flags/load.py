@@ -7,6 +7,7 @@ from typing import Any
 from autotune.errors import InputError, suggest
 from autotune.flags.catalogue import PARTS, canonical_name, catalogue, members_of, read, value_problem
 from autotune.flags.compound import ALLOCATOR
+from autotune.flags.copy_section import parse_section
 from autotune.flags.entries import Entry, parse_constraint, parse_expert, parse_flag, parse_timers
 from autotune.flags.flag import Flag
 from autotune.flags.layout_options import fact_set_by
@@ -24,7 +25,7 @@ __all__ = ["catalogue", "load_space", "restore_space", "space_differences"]
 
 MAX_FLAGS = 500
 
-_SECTIONS = ("flags", "include", "constraints", "priors", "exclude", "parts", "work", "format")
+_SECTIONS = ("flags", "include", "constraints", "priors", "exclude", "parts", "work", "small_copy", "format")
 _REMARKS = ("description", "source", "reason", "id")
 
 
@@ -62,6 +63,7 @@ def restore_space(stored: dict[str, Any]) -> Space:
             dict(map(unpack, stored["context"])),
             stored.get("parts", {}),
             tuple(stored.get("work", ())),
+            stored.get("small_copy", {}),
         )
 
 
@@ -77,6 +79,8 @@ def space_differences(old: Space, new: Space) -> list[str]:
         differences.append("The timers under `parts` changed.")
     if old.work != new.work:
         differences.append("Its `work` changed.")
+    if _substance(old.small_copy) != _substance(new.small_copy):
+        differences.append("Its `small_copy` changed.")
     for one, other, change in ((old, new, "removed"), (new, old, "added")):
         kept = [_substance(rule.entry) for rule in other.constraints]
         differences += [
@@ -93,6 +97,7 @@ class _SpaceBuilder:
         self._excluded: set[str] = set()
         self._timers: dict[str, str] = {}
         self._work: tuple[str, ...] = ()
+        self._small_copy: dict[str, Any] = {}
         self._origins = Origins()
 
     def include(self, part: str) -> None:
@@ -116,6 +121,8 @@ class _SpaceBuilder:
             self.include(part)
         self._exclude(entry)
         self._timers |= parse_timers(entry)
+        if "small_copy" in document:
+            self._small_copy = parse_section(entry)
         if "work" in document:
             self._origins.work = source, document["work"]
             self._work = tuple(factor.strip() for factor in (entry.text("work") or "").split("*"))
@@ -169,7 +176,7 @@ class _SpaceBuilder:
             if name not in flags and (name in named or flag.status == "debug" or flag.harmful)
         }
         experts = (*(expert for expert, _, _ in self._origins.experts), *shipped.experts)
-        space = Space(flags, constraints, experts, context, self._timers, self._work)
+        space = Space(flags, constraints, experts, context, self._timers, self._work, self._small_copy)
         check_space(space, self._origins)
         return space
 

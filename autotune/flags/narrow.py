@@ -95,7 +95,10 @@ def narrow(
             promise = _promise(flag, value, facts)
             acts_on = _acts_on(flag, stack, objective)
             memory = _MEMORY[flag.takes_memory] * (stack.device != "cpu")
-            dimensions[name] = Dimension(name, values, baseline, flag.ordered, promise, acts_on, memory)
+            is_screened = flag.screened and flag.takes_memory == "false" and flag.fact not in LAYOUT_FACTS
+            dimensions[name] = Dimension(
+                name, values, baseline, flag.ordered, promise, acts_on, memory, is_screened=is_screened
+            )
 
     if not any(space.flags[name].layout for name in dimensions):  # with no layout, nothing follows one
         dimensions = {name: d for name, d in dimensions.items() if not space.flags[name].follows}

@@ -28,6 +28,8 @@ class Space:
     """The file's `parts:`, which gives the pattern of each timer that the job prints."""
     work: tuple[str, ...] = ()
     """The flags and numbers whose product is the work of a step."""
+    small_copy: dict[str, Any] = field(default_factory=dict)
+    """The file's section on how to shrink the job."""
 
     @cached_property
     def known(self) -> dict[str, Flag]:
@@ -126,4 +128,5 @@ class Space:
             "priors": [expert.entry for expert in self.experts],
             "parts": self.timers,
             "work": list(self.work),
+            "small_copy": self.small_copy,
         }

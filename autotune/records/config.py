@@ -26,6 +26,17 @@ class Settings:
     def edits_command(self) -> bool:
         return bool(self.args or self.remove_args or self.files)
 
+    def followed_by(self, later: "Settings") -> "Settings":
+        """Return the settings of both, with those that come `later` winning."""
+        return Settings(
+            {name: value for name, value in self.env.items() if name not in later.unset} | later.env,
+            (*(name for name in self.unset if name not in later.env), *later.unset),
+            self.args + later.args,
+            self.python | later.python,
+            tuple(dict.fromkeys(self.remove_args + later.remove_args)),
+            {file: self.files.get(file, {}) | later.files.get(file, {}) for file in self.files | later.files},
+        )
+
 
 @dataclass(frozen=True)
 class Dimension:

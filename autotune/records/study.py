@@ -1,9 +1,9 @@
 """What a study was asked to do, and what it learnt from its first probe."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from autotune.records.config import Config, Prior
+from autotune.records.config import Config, Prior, Settings
 from autotune.records.forecast import Forecast
 from autotune.records.learning import Learning
 from autotune.records.objective import OBJECTIVES, Objective, ObjectiveName
@@ -81,6 +81,12 @@ class Request:
             return "copy"
         is_full = self.probe_args and (probe.phase == "confirm" or probe.role is Role.REAL_COMMAND)
         return "full" if is_full else "usual"
+
+    def cheapening(self, probe: Probe, copy: SmallCopy | None) -> Settings:
+        """Return what turns the real command into the variant that a probe runs."""
+        if (variant := self.variant(probe)) == "copy" and copy:
+            return copy.settings
+        return Settings(args=self.probe_args if variant == "usual" else ())
 
     def is_full(self, probe: Probe) -> bool:
         return self.variant(probe) == "full"
@@ -239,6 +245,10 @@ class Setup:
     """Why there is no small copy, once the first baseline has shown the job."""
     copy_calibration: Calibration | None = None
     """What the first baseline of the small copy showed of it."""
+
+    def seen_by(self, probe: Probe) -> "Setup":
+        """Return the setup by which a probe is timed and judged. The copy has a calibration of its own."""
+        return replace(self, calibration=self.copy_calibration) if probe.phase == "screen" else self
 
     @property
     def shares(self) -> dict[str, float]:

@@ -28,7 +28,7 @@ def reach(seen: Mapping[str, str], command: Sequence[str], argv: Sequence[str], 
     """
     options, file = seen.get("options", "").split(), _editable(seen.get("config_file", ""), cwd)
     parses_argv = seen.get("options_via") == "arguments"
-    if parses_argv and _passes_arguments(command, argv):
+    if parses_argv and passes_arguments(command, argv):
         via = "arguments"
     elif file:
         via, given = "file", {_option(word) for word in argv if parses_argv}  # these beat the file
@@ -49,7 +49,7 @@ def _editable(file: str, cwd: str) -> str:
     return str(path.relative_to(cwd) if path.is_relative_to(cwd) else path)
 
 
-def _passes_arguments(command: Sequence[str], argv: Sequence[str]) -> bool:
+def passes_arguments(command: Sequence[str], argv: Sequence[str]) -> bool:
     """Return whether arguments that are added to the command would end up in the trainer's `argv`."""
     if any("{args}" in word for word in command):
         return True
