@@ -96,7 +96,8 @@ def test_any_overlap_in_any_order_agrees_with_counting_instants(kernels):
 
 def test_events_that_make_no_sense_are_skipped():
     odd = [None, 3, [], {"ph": "X"}, event(None, 0, 1), event(GEMM, "x", 1), event(GEMM, 0, -5)]
-    assert reduce_trace([*odd, event(GEMM, 0, float("nan")), *gpu_events()]) == reduce_trace(gpu_events())
+    reduced = reduce_trace([*odd, event(GEMM, 0, float("nan")), *gpu_events()])
+    assert reduced == reduce_trace(gpu_events())._replace(untimed=3)
 
 
 @given(st.integers(1, 90))
