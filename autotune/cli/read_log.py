@@ -23,7 +23,8 @@ def read_log(
     log = read_file(file, step_regex)
     if as_json:
         failure = log.failure.outcome if log.failure else None
-        head = json.dumps({"format": log.format, "unit": log.unit, "failure": failure})
+        proposed = {"step_regex": log.proposal.pattern} if log.proposal else {}
+        head = json.dumps({"format": log.format, "unit": log.unit, "failure": failure, **proposed})
         # In pieces, because a long log has millions of values.
         sys.stdout.write(f'{head[:-1]}, "values": [')
         sys.stdout.writelines(f"{', ' if i else ''}{value!r}" for i, value in enumerate(log.records.values))
@@ -31,5 +32,6 @@ def read_log(
     else:
         print(describe(log))
     if not log.records.values:
-        hint = "The pattern matches no line." if step_regex else "Give --step-regex for a format of your own."
-        print(f"No step times in {file}. {hint}", file=sys.stderr)
+        unmatched = "The pattern matches no line. " * bool(step_regex)
+        hint = log.proposal or ("" if step_regex else "Give --step-regex for a format of your own.")
+        print(f"No step times in {file}. {unmatched}{hint}".rstrip(), file=sys.stderr)

@@ -55,6 +55,10 @@ class Profiled:
         yield "\nNext: autotune search --dry-run --profile TRACE -- COMMAND"
 
     def _notes(self) -> Iterator[str]:
+        for trace in self._traces:
+            if count := trace.reduced.untimed:
+                events = units.counted(count, "event")
+                yield f"{trace.path}: passed over {events} whose time is lost or not a number."
         if beyond := breakdown.beyond_flags(self._ceilings.shares, self._dimensions):
             yield beyond
         if self._ceilings.shares["host"] >= 0.1:

@@ -4,7 +4,11 @@ KERNELS = (
     # NCCL and RCCL; Transformer Engine's overlap of tensor parallelism; NVSHMEM, DeepEP and HybridEP; torch.
     (
         "communication",
-        r"nccl\w*Kernel|msccl|userbuffers_|nvshmem|deep_ep|hybrid_ep|multimem_all|_shot_all_reduce",
+        r"nccl\w*Kernel|msccl|userbuffers_|nvshmem|deep_ep|hybrid_ep|multimem_all|_shot_all_reduce"
+        # The experts' exchange in DeepEP's forks, pplx, MoRI and TensorRT-LLM, and vLLM's all-reduce.
+        r"|\b(?:int(?:er|ra)node\w*|ep)::(?:\w+::)*\w*(?:dispatch|combine|notify|barrier)"
+        r"|(?:^|^void |::)(?:dispatch|combine)Kernel\b|Ep(?:Dispatch|Combine)|(?i:a2a_?(?:dispatch|combine))"
+        r"|^(?!triton_).*(?i:all_?to_?all)|cross_device_reduce",
     ),
     # Inductor names a kernel after every operator that it was fused from, the neighbours of a GEMM included.
     ("attention", r"^triton_tem_.*(?:attention|sdpa)|^triton_\w*flex_attention"),
@@ -28,7 +32,7 @@ KERNELS = (
     (
         "gemm",
         r"(?i)(?<!fb)gemm|gemv|nvjet|xmma|matmul|cublas|splitKreduce|Cijk_|cutlass.*tensorop|[sh]\d*cudnn_"
-        r"|[dw]grad|fprop|winograd|conv(?:olve|olution|[123]d|_[fb]wd)",
+        r"|(?:^|^void |::)_?b?mm_|[dw]grad|fprop|winograd|conv(?:olve|olution|[123]d|_[fb]wd)",
     ),
     ("other_compute", r""),
 )
@@ -43,6 +47,7 @@ OPERATORS = (
     ("other_compute", r"^(?!autograd::|torch::)\w+::|^CompiledFunction|^Torch-Compiled Region"),
 )
 
+LAUNCH_CALLS = r"Launch\w*Kernel|GraphLaunch"
 ALLOCATOR_CALLS = (
     r"^(?:cuda|hip)(?:Malloc|Free|HostAlloc|HostMalloc|Host(?:Unr|R)egister)"
     r"|^cuMem(?:Create|Release|Map|Unmap|SetAccess)"

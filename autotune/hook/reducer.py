@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
-from .kernel_names import ALLOCATOR_CALLS, KERNELS, OPERATORS
+from .kernel_names import ALLOCATOR_CALLS, KERNELS, LAUNCH_CALLS, OPERATORS
 from .trace_events import TraceError
 
 COMPUTE = ("attention", "norm", "gemm", "other_compute")
@@ -22,6 +22,7 @@ _ORDER = {
     "cpu": ("gc", "data", *COMPUTE, "communication"),
 }
 _RUN = 100_000
+_HOUR = 3.6e9
 
 
 class Reduced(NamedTuple):
@@ -35,6 +36,10 @@ class Reduced(NamedTuple):
     """Communication that ran beside another part."""
     steps: int
     """The steps that the profiler marked."""
+    untimed: int
+    """The events that were passed over, since their time is not a number or was lost."""
+    lacks_kernels: bool
+    """Whether the host launched kernels, and none was recorded."""
 
 
 class _Intervals:
@@ -63,20 +68,15 @@ class _Intervals:
 def reduce_trace(events: Iterable[Any]) -> Reduced:
     found: dict[tuple[str, str], _Intervals] = defaultdict(_Intervals)
     spans = {"cuda": [math.inf, -math.inf], "cpu": [math.inf, -math.inf]}
-    steps = 0
-    for event in events:
-        try:
-            place = event["ph"] == "X" and _place(event["cat"], event["name"])
-            if not place:
-                continue
-            start = float(event["ts"])
-            end = start + float(event["dur"])
-        except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
-            continue
-        if not -math.inf < start <= end < math.inf:
+    steps = untimed = 0
+    for place, start, end in _timed(events):
+        if not start <= end < start + 24 * _HOUR:
+            untimed += 1
             continue
         found[place].add(start, end)
         steps += place[1] == "step"
+        if start == end:
+            continue
         span = spans[place[0]]
         if start < span[0]:
             span[0] = start
@@ -85,6 +85,8 @@ def reduce_trace(events: Iterable[Any]) -> Reduced:
     device: Literal["cpu", "cuda"] = "cuda" if spans["cuda"][0] < spans["cuda"][1] else "cpu"
     first, last = spans[device]
     if not first < last:
+        if untimed:
+            raise TraceError("has no event whose time is a number")
         raise TraceError("has no GPU kernels or CPU operators, so it is not a trace of torch.profiler")
 
     order = _ORDER[device]
@@ -98,7 +100,36 @@ def reduce_trace(events: Iterable[Any]) -> Reduced:
     parts["host"] = max(0.0, last - first - covered[-1]) / 1e6
     communication_s = _covered([found.get((device, "communication"))], first, last)[0] / 1e6
     hidden_s = max(0.0, communication_s - parts["communication"])
-    return Reduced(device, (last - first) / 1e6, parts, hidden_s, steps)
+    lacks_kernels = ("cpu", "launch") in found and not any(
+        ("cuda", part) in found for part in (*COMPUTE, "communication")
+    )
+    return Reduced(device, (last - first) / 1e6, parts, hidden_s, steps, untimed, lacks_kernels)
+
+
+def _timed(events: Iterable[Any]) -> Iterator[tuple[tuple[str, str], float, float]]:
+    """Yield the place, start and end of each event that counts. A time that is not known is NaN."""
+    at_zero, earliest = [], math.inf
+    for event in events:
+        try:
+            place = event["ph"] == "X" and _place(event["cat"], event["name"])
+        except (KeyError, TypeError, AttributeError):
+            continue
+        if not place:
+            continue
+        try:
+            start = float(event["ts"])
+            end = start + float(event["dur"])
+        except (KeyError, TypeError, ValueError, OverflowError):
+            start = end = math.nan
+        if start == 0:
+            at_zero.append((place, end))
+            continue
+        if start < earliest:
+            earliest = start
+        yield place, start, end
+    # CUPTI gives 0 for a time that it lost, but a trace may also count from its first event.
+    start = math.nan if _HOUR < earliest < math.inf else 0.0
+    yield from ((place, start, end) for place, end in at_zero)
 
 
 def _covered(groups: Sequence[_Intervals | None], first: float, last: float) -> list[float]:
@@ -125,8 +156,9 @@ def _place(category: str, name: str) -> tuple[str, str] | None:
         return "cuda", "copies"
     if category in ("cpu_op", "user_annotation", "operator"):
         return "cpu", "step" if name.startswith("ProfilerStep#") else _first_match(OPERATORS, name)
-    if category in ("cuda_runtime", "cuda_driver", "runtime") and re.search(ALLOCATOR_CALLS, name):
-        return "cpu", "allocator"
+    if category in ("cuda_runtime", "cuda_driver", "runtime"):
+        calls = (("allocator", ALLOCATOR_CALLS), ("launch", LAUNCH_CALLS))
+        return next((("cpu", part) for part, pattern in calls if re.search(pattern, name)), None)
     return ("cpu", "gc") if name == "Python GC" else None
 
 

@@ -15,6 +15,7 @@ from autotune.measure.readings import WHOLE_RUN, Readings, StepTimes
 from autotune.measure.running_probe import RunningProbe
 from autotune.measure.step_times import clock_stride, step_times
 from autotune.probe.frameworks import logging_hint
+from autotune.probe.readers.proposal import propose
 from autotune.records.history import baselines
 from autotune.records.parts import is_profiled, shares_of
 from autotune.records.probe import Probe, Role
@@ -88,6 +89,7 @@ def _timing_plan(readings: Readings, request: Request, framework: str | None) ->
     if source is None or count < least_steps(source):
         hint = "Check that it matches a line of the log." if source == "regex" else logging_hint(framework)
         by = "--step-regex matched" if source == "regex" else "The baseline gave"
+        hint += f" {proposal}" if not count and (proposal := propose(readings.last_lines)) else ""
         if failure := readings.failure:  # a pipe may have hidden the exit code
             hint = f"It seems to have failed: {failure.line}"
         raise AutotuneError(f"{by} {count} step times, and at least 3 steps are needed. {hint}")

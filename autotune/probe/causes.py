@@ -25,6 +25,7 @@ EXCEPTION = 40
 PORT_TAKEN = "the rendezvous port is taken"
 KILLED_CAUSE = "killed by SIGKILL, most likely for want of host memory"
 BUS_ERROR_CAUSE = "killed by SIGBUS, most likely because shared memory is full"
+_NOT_STARTED = "the task could not be started"
 _EXIT_WORDS = ("exited with exit code", "returned non-zero exit status")
 
 
@@ -55,6 +56,14 @@ CAUSES = (
     _cause(95, "node_failed", "a node failed", "due to node failure", "node failure on"),
     _cause(90, "node_failed", "the scheduler ended the job",
            "due to time limit ***", "due to preemption ***", "due to job requeue ***"),
+    # Above the errors that a container's hooks print on the way. No flag has been read by then.
+    _cause(88, "node_failed", _NOT_STARTED,
+           "pyxis: container start failed", "pyxis: couldn't start container", "pyxis: failed to import",
+           "error: spank: required plugin", "failed to invoke spank plugin", "error: task launch for ",
+           "error: application launch failed", "error: unable to create step",
+           "error: unable to confirm allocation", "error: io setup failed",
+           "error: taskprolog failed", "nvidia-container-cli: initialization error",
+           "docker: error response from daemon", "fatal:   container creation failed"),
     _cause(85, "invalid", "invalid allocator setting",
            "unrecognized cachingallocator option", "unrecognized key '",
            "expected a single true/false argument", "expected 'true' or 'false' at index",
@@ -87,7 +96,7 @@ CAUSES = (
            "unable to write to file </torch_", "unable to resize file </torch_",
            "unable to allocate shared memory", "error while creating shared memory segment"),
     _cause(80, "oom", "GPU out of memory",
-           "cuda out of memory", "hip out of memory", "outofmemoryerror",
+           "cuda out of memory", "hip out of memory", "outofmemoryerror", "runtimeerror: resource_exhausted",
            "allocation was preemptively rejected", "would exceed allowed memory", "cuda_error_out_of_memory",
            "cublas_status_alloc_failed", "cudnn_status_alloc_failed", "error: out of memory",
            "'out of memory'", "failed to cuda calloc", "failed to cuda malloc", "cudaerrormemoryallocation"),
@@ -142,6 +151,8 @@ PATTERNS = (
      _cause(KILLED, "oom", BUS_ERROR_CAUSE)),
     ("no space left on device", re.compile(r"/dev/shm|[<'\"]/(?:torch|psm)_"),
      _cause(82, "oom", "shared memory is full")),
+    (" launch failed: ", re.compile(r"srun: error: task \d+ launch"),
+     _cause(88, "node_failed", _NOT_STARTED)),
     ("completed with error", re.compile(r"net/ofi"),
      _cause(NETWORK, "node_failed", "a libfabric transfer failed")),
 )  # fmt: skip

@@ -81,6 +81,11 @@ def _read(path: Path) -> Trace:
         raise InputError(f"{path} is a damaged gzip file: {error}.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if reduced.lacks_kernels:
+        raise InputError(
+            f"{path} launches GPU kernels but recorded none. Profile with ProfilerActivity.CUDA, and look in "
+            "the job's log for a warning from CUPTI, which only one profiler at a time can use."
+        )
     job = events.header.get("distributedInfo")
     ranks = job.get("world_size") if isinstance(job, dict) else None
     return Trace(path, reduced, ranks if isinstance(ranks, int) and ranks > 0 else None)

@@ -5,6 +5,7 @@ from statistics import median
 
 from autotune.errors import AutotuneError
 from autotune.measure.running_probe import RunningProbe
+from autotune.probe.readers.proposal import propose
 from autotune.records.history import baselines, counted
 from autotune.records.probe import FAILED, Probe, Role
 from autotune.records.study import Request
@@ -22,6 +23,9 @@ def check_health(session: Session, probe: Probe, run: RunningProbe) -> None:
     failure = run.readings.failure
     if failure and run.plan is None and probe.outcome == "ok" and run.stop is None:
         session.progress.warn(f"The baseline's exit code is 0, but it printed: {failure.line}")
+    is_untimed = run.plan is None and not run.count and probe.outcome in ("ok", "timeout")
+    if is_untimed and (proposal := propose(run.readings.last_lines)):
+        session.progress.warn(f"No step times were read from the baseline's output. {proposal}")
     complaint = slot_complaint(session.study.probes, session.request, probe.slot)
     if complaint and not (failure and failure.retry_here):
         session.set_aside(run.slot, complaint)

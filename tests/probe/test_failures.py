@@ -40,6 +40,15 @@ def watch(*lines):
         ("ncclInvalidUsage: This usually reflects invalid usage", "invalid", "NCCL"),
         ("RuntimeError: CUDA error: an illegal memory access was encountered", "crashed", "kernel"),
         ("RuntimeError: CUDA error: uncorrectable ECC error encountered", "node_failed", "hardware"),
+        ("3: slurmstepd: error: pyxis: container start failed with error code: 1", "node_failed", "started"),
+        (
+            "srun: error: Task launch for StepId=9.0 failed on node n2: No such process",
+            "node_failed",
+            "started",
+        ),
+        ("srun: error: task 12 launch failed: Plugin initialization failed", "node_failed", "started"),
+        ("srun: error: Unable to create step for job 9: Communication failure", "node_failed", "started"),
+        ("jaxlib.XlaRuntimeError: RESOURCE_EXHAUSTED: Error allocating device buffer", "oom", "GPU"),
         ("*** STEP 1.0 ON n CANCELLED AT 2026-01-02 DUE TO PREEMPTION ***", "node_failed", "scheduler"),
     ],
 )

@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import shlex
 
 import pytest
 
@@ -71,6 +72,44 @@ def test_the_training_bar_is_the_longest(read):
     bars = "100%|█| 3/3 [00:01<00:00,  2.00it/s]\n 50%|█| 1/2 [00:09<00:09,  9.00s/it]\n"
     assert list(read(bars).records.values) == [9]
     assert read(bars + "0/10, RunningAvgSamplesPerSec=1.0, CurrSamplesPerSec=2.0").format == "deepspeed"
+
+
+@pytest.mark.parametrize(
+    ("line", "seconds"),
+    [
+        ("step {n} loss 2.5 took {s}s", 0.25),
+        ("10:00:0{n} iter={n} loss=2.5 stepTime={s}.", 0.25),
+        ('{{"step": {n}, "step_time_ms": {ms}}}', 0.25),
+        ("{n}/50 - 2s - {ms}ms/step - 900 tok/s", 0.25),
+        ("step {n} | data_time 0.01 | avg_step_time 9.0 | batch_time {s}", 0.25),
+        ("step {n} loss 3 sec/iter {s}", 0.25),
+        ("step {n}: time={total}s, tokens/sec: 1,000", 0.001),
+        ("step {n} elapsed: {total}s eta: 400s", None),
+        ("step {n} step time: 1.5 min", None),
+        ("step {n} step time 1m 3s", None),
+        ("step {n} took {mixed}", None),
+    ],
+)
+def test_a_proposed_pattern_reads_the_steps_and_nothing_else(read, line, seconds):
+    steps = [
+        line.format(n=n, s=0.25, ms=250.0, total=90 + n / 4, mixed=("950ms", "1.2s")[n % 2])
+        for n in range(1, 7)
+    ]
+    text = "\n".join([*steps, f"eval {line.format(n=9, s=9, ms=9, total=99, mixed='9s')}"])
+    proposal = read(text).proposal
+    if seconds is None:
+        assert proposal is None
+        return
+    log = read(text, proposal.pattern)
+    assert list(log.records.values) == [seconds if log.unit == "seconds" else 1 / seconds] * 6
+
+
+def test_the_command_prints_a_proposal_that_a_shell_can_take(cli, tmp_path):
+    (tmp_path / "job.log").write_text("".join(f"step {n} took 0.5 s\n" for n in range(4)))
+    done = cli("read-log", "job.log", "--json")
+    words = shlex.split(done.stderr)
+    assert words[words.index("--step-regex") + 1] == json.loads(done.stdout)["step_regex"]
+    assert "steps of about 500 ms" in done.stderr
 
 
 def test_a_quoted_line_shows_no_secret(read):

@@ -2,9 +2,10 @@ import io
 import json
 import math
 from dataclasses import asdict
+from statistics import fmean
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from tqdm import std, tqdm
 
@@ -62,6 +63,14 @@ FORMATS = {
     "mlperf": (lambda step: mlperf(step, train_step_time=0.25), 0.25),
     "nanogpt": (lambda step: f"iter {step}: loss 2.5000, time 250.00ms, mfu -100.00%", 0.25),
     "mmengine": (lambda step: f"Iter(train) [ {step}/90]  time: 0.2500  data_time: 0.0100  loss: 2.5", 0.25),
+    "nanochat": (lambda step: f"step {step:05}/00090 (1.11%) | loss: 2.5 | lrm: 1.00 | dt: 250.00ms |", 0.25),
+    "modded-nanogpt": (lambda step: f"step:{step}/90 train_time:{250 * step}ms step_avg:9.00ms", 0.25),
+    "nanotron": (lambda step: f"iteration: {step} / 90 | time_per_iteration_ms: 1.25K | lm_loss: 2.5", 1.25),
+    "maxtext": (lambda step: f"completed step: {step}, seconds: 0.250, total_weights: 64, loss: 2.500", 0.25),
+    "automodel": (lambda step: f"step {step} | epoch 0 | loss 2.5 | tps 800.50(100.06/gpu) |", 800.5),
+    "torchtune": (lambda step: f"Step {step} | loss:2.5 tokens_per_second_per_gpu:800.5 ", 800.5),
+    "verl": (lambda step: f"step:{step} - timing_s/gen:9.0 - timing_s/step:np.float64(30.5)", 30.5),
+    "levanter": (lambda step: f"Progress on:train {step}.00it/90.0it rate:4.0it/s remaining:00:20 ", 0.25),
     "deepspeed": (deepspeed, 40.5),
     "hf-trainer": (bar, 0.25),
     "lightning": (lambda step: bar(step, title="Epoch 0: "), 0.25),
@@ -227,6 +236,110 @@ def test_olmos_block(loss, rate):
     figures = [f"train/{loss}=2.500", f"throughput/device/{rate}=0.2500", "throughput/device/BPS (avg)=9.0"]
     lines = [line for step in (2, 2, 3) for line in (f"INFO [step={step}/50,epoch=1]", *figures)]
     assert (column("seconds", lines), column("loss", lines)) == ([4, 4], [2.5, 2.5])
+
+
+@pytest.mark.parametrize(
+    ("line", "read_as"),
+    [
+        (
+            "step 00007 (3.10%) | loss: 2.5 | lrm: 1.00 | dt: 80.00ms | total time: 9.00m",
+            (0.08, "seconds", 2.5),
+        ),
+        ("step     7 | loss: 2.5 | lr 1e-4 | norm: 0.3 | dt: 80.00ms | tok/sec: 9.0", (0.08, "seconds", 2.5)),
+        ("iteration: 7 / 9 | elapsed_time_per_iteration_ms: 812 | lm_loss: 2.5", (0.812, "seconds", None)),
+        (
+            "iteration: 7 / 9 | elapsed_time_per_iteration_ms: 1.2M | lm_loss: inf",
+            (1200, "seconds", math.inf),
+        ),
+        ("iteration: 7 / 9 | elapsed_time_per_iteration_ms: 1,2K | lm_loss: 2.5", None),
+        ("completed step: 7, seconds: 1.500, lm_loss: 9.000, loss: 2.500", (1.5, "seconds", 2.5)),
+        ("completed profiler activation/deactivation step: 7, total_weights: 64, loss: 2.500", None),
+        ("step 7 | epoch 0 | loss 2.5 | mem: 9.00 GiB | tps 81.25", (81.25, "tokens_per_second", 2.5)),
+        ("step  7 | epoch 0 | loss 2.5 | tps 81.25/gpu  |", (81.25, "tokens_per_second_per_device", 2.5)),
+        ("step 7 | epoch 0 | loss 2.5 | mem 9.00 GiB | time 1.50s", (1.5, "seconds", 2.5)),
+        ("[val] step 7 | epoch 0 | loss 9.0 | lr 1.00e-05 | num_label_tokens 64", None),
+        (
+            '{"step": 7, "loss": 2.5, "tokens_per_second_per_gpu": 81.5}',
+            (81.5, "tokens_per_second_per_device", 2.5),
+        ),
+        ("Step 7 | val_loss:9.0 ", None),
+        ("step:7 - train/loss:2.5 - train/lr(1e-3):0.1 - train/time(s):1.5", (1.5, "seconds", 2.5)),
+        ("step:7 - actor/pg_loss:0.01 - timing_s/step:1.2e3 - perf/throughput:9.0", (1200, "seconds", None)),
+        ("step:7 - val-core/gsm8k/reward/mean@1:0.5", None),
+        ("Progress on:eval 7.00it/9.00it rate:2.0s/it remaining:00:04 elapsed:00:14 postfix:loss=9.0", None),
+        ("Progress on:train -/9 rate:- remaining:? elapsed:00:00 postfix:-", None),
+        (
+            "train   8%|█  | 7/90 [00:14<02:46,  2.00s/ba, loss/train/total=2.5]",
+            (2, "seconds_smoothed", None),
+        ),
+    ],
+)
+def test_the_lines_of_other_releases_and_recipes(line, read_as):
+    assert [(s.step, s.value, s.unit, s.loss) for s in read([line])] == ([(7, *read_as)] if read_as else [])
+
+
+def test_modded_nanogpts_clock_may_be_set_back_and_stands_still_for_validation():
+    marks = ["9/90 train_time:9000ms", "10/90 train_time:9200ms", "11/90 train_time:150ms"]
+    marks += ["12/90 train_time:300ms", "12/90 val_loss:9.0 train_time:310ms", "22/90 train_time:1.900s"]
+    lines = [f"step:{mark} step_avg:nanms" for mark in marks]
+    assert (column("value", lines), column("loss", lines)) == ([0.2, 0.15, 0.16], [])
+
+
+def swift(step, seconds, resumed_at, style):
+    clock = f"{int(seconds // 3600)}h {int(seconds % 3600 // 60)}m {int(seconds % 60)}s"
+    mean = seconds / (step - resumed_at)
+    speeds = [{"train_speed(iter/s)": round(1 / mean, 6)}, {"train_speed(s/it)": round(mean, 6)}]
+    speed = [*speeds, {"train_speed(s/it)": f"{mean:.4g}"}][style]
+    shown = clock.removeprefix("0h ").removeprefix("0m ")
+    return str({"loss": 2.5, "global_step/max_steps": f"{step}/9000", "elapsed_time": shown} | speed)
+
+
+@settings(derandomize=True, max_examples=60)
+@given(st.floats(0.2, 300), st.floats(0, 200), st.sampled_from([0, 3, 500]), st.integers(0, 2))
+def test_ms_swifts_whole_seconds_never_give_a_far_wrong_step(step_s, warmup_s, resumed_at, style):
+    lines = [swift(resumed_at + n, warmup_s + n * step_s, resumed_at, style) for n in range(2, 140)]
+    times = column("value", lines)
+    assert times and times == pytest.approx([step_s] * len(times), rel=0.2)
+    assert fmean(times) == pytest.approx(step_s, rel=0.05)
+
+
+def test_ms_swifts_quick_steps_are_timed_by_its_mean_speed():
+    lines = [swift(n, 30 + n * 0.4, 0, style=1) for n in range(2, 12)]
+    assert column("value", lines) == pytest.approx([0.4] * 9, abs=0.001)
+
+
+def test_levanters_steps_are_timed_by_its_clock_since_its_rate_is_coarse():
+    marks = (("1.00k", "15:00"), ("1.10k", "16:20"), ("1.20k", "17:40"))
+    lines = [
+        f"Progress on:train {done}it/9.00kit rate:1.2it/s remaining:? elapsed:{clock} postfix:loss=2.5"
+        for done, clock in marks
+    ]
+    assert (column("seconds", lines), column("loss", lines)) == ([0.8, 0.8], [])
+
+
+@pytest.mark.parametrize("heading", ["[batch={}/90]:", "[epoch=3][batch=1/2]:", "[token={}000/90000]:"])
+def test_composers_block(heading):
+    figures = ["loss/train/total: 2.5000", "throughput/batches_per_sec: 0.2500"]
+    figures += ["throughput/device/batches_per_sec: 0.0312"]
+    lines = [
+        line
+        for step in (5, 6)
+        for line in (
+            heading.format(step),
+            f"\t Train time/batch: {step - 1}",
+            *(f"\t Train {x}" for x in figures),
+        )
+    ]
+    assert [(s.step, s.seconds) for s in read(lines) if s.value] == [(5, 4), (6, 4)]
+    assert column("loss", lines) == [2.5, 2.5]
+
+
+@pytest.mark.parametrize(
+    ("shown", "diverged"), [("2.5 nan nan", True), ("inf inf", True), ("2.5 nan 2.4", False)]
+)
+def test_a_loss_in_the_bars_title(shown, diverged):
+    lines = [drawn(n, 1, title=f"1|{n}|Loss: {loss}") for n, loss in enumerate(shown.split(), 1)]
+    assert bool(column("loss", lines)) == diverged
 
 
 def test_other_bars_are_not_training():

@@ -8,6 +8,7 @@ from support.traces import GEMM, event, gpu_events, trace_text
 
 from autotune.commands.profile import Profiled
 from autotune.errors import InputError
+from autotune.traces.load import read_traces
 
 TEXT = trace_text(gpu_events(), distributedInfo={"world_size": 8})
 SHARES = {"compute": 0.5, "communication": 0.2, "copies": 0.05, "idle": 0.25}
@@ -82,6 +83,44 @@ def test_a_largest_part_that_no_flag_reaches_is_said_plainly(saved):
 def test_a_cut_off_or_foreign_file_is_named_with_its_fault(saved, content, message):
     with pytest.raises(InputError, match=f"trace.json .*{message}"):
         Profiled([saved(content)])
+
+
+@pytest.mark.parametrize(
+    ("start", "length"),
+    [(0, 0), (0, 1.7e15), (0, 5), ("soon", 5), (None, 5), (1.7e15, "n/a"), (1.7e15, -1e15)],
+)
+def test_an_event_whose_time_is_lost_is_passed_over_with_a_note(saved, start, length):
+    events = [each | {"ts": each.get("ts", 0) + 1.7e15} for each in gpu_events()]
+    data = Profiled([saved(trace_text([*events, event(GEMM, start, length)]))]).as_data()
+    assert data["shares"] == pytest.approx(SHARES)
+    assert any("passed over 1 event whose time" in note for note in data["notes"])
+
+
+@pytest.mark.parametrize(
+    "call", ["cudaLaunchKernel", "cuLaunchKernelEx", "hipModuleLaunchKernel", "cudaGraphLaunch"]
+)
+def test_launches_without_kernels_are_no_cpu_job(saved, call):
+    events = [event("aten::mm", 0, 5, "cpu_op"), event(call, 1, 2, "cuda_runtime")]
+    for more in ([], [event("Memcpy HtoD", 3, 1, "gpu_memcpy")]):
+        with pytest.raises(InputError, match="launches GPU kernels but recorded none"):
+            Profiled([saved(trace_text(events + more))])
+
+
+@pytest.mark.parametrize(
+    ("name", "part"),
+    [
+        ("void lab::internode_ll::combine<false, 7168>(void*)", "communication"),
+        ("void lab::intranode::notify_dispatch<8>(int const*)", "communication"),
+        ("void (anonymous namespace)::dispatchKernel<10u, true>(int*)", "communication"),
+        ("void trt::moeA2ACombineKernel<bf16>()", "communication"),
+        ("void flash::flash_fwd_splitkv_combine_kernel<>()", "attention"),
+        ("triton_poi_fused_all_to_all_single_3", "other_compute"),
+        ("void cub::DispatchRadixSort<int>()", "other_compute"),
+        ("bmm_Bfloat16_E4m3E4m3_Fp32_t128x8x128", "gemm"),
+    ],
+)
+def test_a_kernels_part(saved, name, part):
+    assert read_traces([saved(trace_text([event(name, 0, 5)]))])[0].parts[part] == 1
 
 
 def test_a_missing_file_and_an_empty_folder_are_refused(tmp_path):

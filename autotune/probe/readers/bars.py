@@ -4,7 +4,7 @@ import re
 
 from autotune.records.events import Sample
 
-_UNIT = "(?:it|iter|steps?|batch)"
+_UNIT = "(?:it|iter|steps?|batch|ba)"
 _TIMES = re.compile(
     r" \[(?P<elapsed>(?:\d{1,6}:)?\d\d:\d\d)(?:<[\d:?]+)?, *(?P<rate>\d+\.?\d*|\?) ?"
     rf"(?:(?P<inverse>s/{_UNIT})|{_UNIT}/s)"
@@ -13,6 +13,7 @@ _TIMES = re.compile(
 _COUNT = re.compile(rf"(?<![\d.])(?P<done>\d{{1,12}})(?:/(?P<total>\d{{1,12}})|/\?| ?{_UNIT})$")
 _DRAWING = re.compile(r"%[| ]|\|[^|]*\| *$|$")
 _LOSS = re.compile(r"(?i)[ ,]([\w/.]{0,40}loss[\w/.]{0,40})=([-+]?[\w.+-]+)(?=[,\]])")
+_TITLE_LOSS = re.compile(r"(?i)([\w/.]{0,40}loss)[:=] ?([-+]?[\w.+-]+)")
 _OTHER_LOSS = re.compile(r"(?i)val|test|best|epoch|scale")
 _TRAINING = re.compile(r"(?i)train|epoch|step|iter")
 _OTHER_WORK = re.compile(
@@ -60,23 +61,24 @@ class TrainingBar:
         self._total, self._holds = total, done < total and not 0 < seconds < _FASTEST_STEP_S
         if not done or not seconds:
             return None
-        loss = self._loss.lasting_nan(done, figures)
+        loss = self._loss.lasting_nan(done, title, figures)
         return Sample(name, done, seconds, "seconds_smoothed", seconds, loss=loss, total=total)
 
 
 class _ShownLoss:
-    """The loss at the end of a bar. It is too coarse to compare, but it can show divergence."""
+    """The loss in a bar's title or at its end. It is too coarse to compare, but it can show divergence."""
 
     def __init__(self) -> None:
         self._done = 0
         self._redraws = self._was_finite = False
         self._bad_steps = 0
 
-    def lasting_nan(self, done: int, figures: str) -> float | None:
+    def lasting_nan(self, done: int, title: str, figures: str) -> float | None:
         """Return the loss if it has not been finite for two steps."""
         is_new, self._done = done != self._done, done
         self._redraws |= not is_new
-        shown = [value.lower() for name, value in _LOSS.findall(figures) if not _OTHER_LOSS.search(name)]
+        named = _TITLE_LOSS.findall(title) + _LOSS.findall(figures)
+        shown = [value.lower() for name, value in named if not _OTHER_LOSS.search(name)]
         bad = next((word for value in shown for word in ("nan", "inf") if word in value), None)
         if bad is None:
             self._bad_steps, self._was_finite = 0, self._was_finite or bool(shown)

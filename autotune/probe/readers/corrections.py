@@ -3,8 +3,11 @@
 Each class is made anew when a run starts or restarts, and sees each of its records once.
 """
 
-from autotune.probe.readers.formats import LITGPT_COUNTS
+import re
+
 from autotune.probe.readers.sample import timestamp
+
+_LITGPT_STEP = re.compile(r"iter \d+ step (\d{1,12})")
 
 
 class MegatronSecondRecord:
@@ -36,14 +39,14 @@ class MicroBatches:
         self._last_step = (0, 0)
 
     def __call__(self, step: int, value: float, line: str) -> float | None:
-        counts = LITGPT_COUNTS.search(line)
+        counts = _LITGPT_STEP.search(line)
         if not counts or "step)" not in line:
             self._count, self._sum = self._count + 1, self._sum + value
             return None
-        batches, steps = step - self._last_step[0], int(counts[2]) - self._last_step[1]
+        batches, steps = step - self._last_step[0], int(counts[1]) - self._last_step[1]
         others = max(batches / steps - 1, 0) if steps > 0 else self._count
         typical = self._sum / self._count if self._count else value
-        self._count, self._sum, self._last_step = 0, 0.0, (step, int(counts[2]))
+        self._count, self._sum, self._last_step = 0, 0.0, (step, int(counts[1]))
         return value + others * typical
 
 

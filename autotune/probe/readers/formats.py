@@ -1,4 +1,4 @@
-"""The formats whose lines can be read one by one. Launchers add prefixes, so no pattern is anchored."""
+"""The formats whose lines need more than a row of `fields`. Launchers add prefixes, so none is anchored."""
 
 import json
 import re
@@ -19,21 +19,12 @@ def megatron(line: str) -> Sample | None:
     step, time = _MEGATRON_STEP.search(line), _MEGATRON_TIME.search(line)
     if not step or not time:
         return None
-    seconds = _seconds(time[2], time[1])
+    seconds = round(float(time[2]) / (1000 if time[1] == "ms" else 1), 12)
     # An fp16 run skips steps until its loss scale has settled, and their gradients mean nothing.
     norm = None if number(_MEGATRON_SKIPPED, line) else number(_MEGATRON_NORM, line)
     loss, wrong = number(_MEGATRON_LOSS, line), bool(number(_MEGATRON_NAN, line))
     batch = number(_MEGATRON_BATCH, line)
     return Sample("megatron", int(step[1]), seconds, "seconds", seconds, None, loss, norm, wrong, batch=batch)
-
-
-_BRIDGE_TIME = re.compile(rf"Step Time\s*:\s*({NUMBER})s GPU utilization")
-
-
-def megatron_bridge(line: str) -> Sample | None:
-    """Rank 0's coarse line. The last rank prints Megatron's finer one."""
-    seconds = number(_BRIDGE_TIME, line)
-    return None if seconds is None else Sample("megatron-bridge", None, seconds, "seconds", seconds)
 
 
 _NEMO_STEP = re.compile(r"global_step[:=]\s*(\d{1,12})(?:\.0*)?(?![\d.e])")
@@ -87,18 +78,9 @@ def hf_metrics(line: str) -> Sample | None:
     return Sample("hf-trainer", loss=loss, grad_norm=number(_HF_NORM, line))
 
 
-_DEEPSPEED_STEP = re.compile(r"(?:global_step=|/)(\d{1,12}), RunningAvgSamplesPerSec")
-_DEEPSPEED_RATE = field("CurrSamplesPerSec=")
 _DEEPSPEED_PIPELINE = re.compile(
     rf"steps: (\d{{1,12}}) loss: ({NUMBER}) iter time \(s\): ({NUMBER}) samples/sec: ({NUMBER})"
 )
-
-
-def deepspeed(line: str) -> Sample | None:
-    step, rate = _DEEPSPEED_STEP.search(line), number(_DEEPSPEED_RATE, line)
-    if not step or rate is None:
-        return None
-    return Sample("deepspeed", int(step[1]), rate, "samples_per_second", rate=rate)
 
 
 def deepspeed_pipeline(line: str) -> Sample | None:
@@ -106,32 +88,6 @@ def deepspeed_pipeline(line: str) -> Sample | None:
         return None
     loss, seconds, rate = map(float, match.groups()[1:])
     return Sample("deepspeed", int(match[1]), rate, "samples_per_second", seconds, rate, loss)
-
-
-LITGPT_COUNTS = re.compile(r"iter (\d{1,12}) step (\d{1,12})")
-_LITGPT_TIME = re.compile(rf"iter time:\s*({NUMBER}) ?ms")
-_LITGPT_LOSS = field("loss(?: train:)?")
-
-
-def litgpt(line: str) -> Sample | None:
-    """One micro-batch, and `step` counts those."""
-    counts, time = LITGPT_COUNTS.search(line), _LITGPT_TIME.search(line)
-    if not counts or not time:
-        return None
-    return Sample(
-        "litgpt", int(counts[1]), _seconds(time[1], "ms"), "seconds", loss=number(_LITGPT_LOSS, line)
-    )
-
-
-_NANOGPT = re.compile(rf"\biter +(\d{{1,12}}): loss ({NUMBER}),.{{0,80}}? time:? ({NUMBER}) ?ms")
-_BUILD_NANOGPT = re.compile(rf"\bstep +(\d{{1,12}}) \| loss: ({NUMBER}) \|.{{0,80}}? dt: ({NUMBER})ms")
-
-
-def nanogpt(line: str) -> Sample | None:
-    if not (match := _NANOGPT.search(line) or _BUILD_NANOGPT.search(line)):
-        return None
-    seconds = _seconds(match[3], "ms")
-    return Sample("nanogpt", int(match[1]), seconds, "seconds", seconds, loss=float(match[2]))
 
 
 _MM_STEP = re.compile(r"(?:Epoch|Iter)(?:\(train\))? +(?:\[ *(\d{1,9})\])?\[ *(\d{1,12})/(\d{1,12})\]")
@@ -168,7 +124,3 @@ def mlperf(line: str) -> Sample | None:
     if (rate := first("throughput")) is not None:
         return Sample("mlperf", None, rate, "samples_per_second", rate=rate, loss=loss)
     return None if loss is None else Sample("mlperf", loss=loss)
-
-
-def _seconds(text: str, unit: str) -> float:
-    return round(float(text) / 1000, 12) if unit == "ms" else float(text)

@@ -1,4 +1,4 @@
-"""Reading every known format at once. To add one, write its function and give it a row in `_formats`."""
+"""Reading every known format at once. Each has a parser in `_formats` and a place in `_TRAITS`."""
 
 import math
 from collections import deque
@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from autotune.probe.readers import formats
+from autotune.probe.readers import clocks, formats
 from autotune.probe.readers.bars import TrainingBar
+from autotune.probe.readers.blocks import BLOCKS, Block
 from autotune.probe.readers.corrections import MegatronSecondRecord, MicroBatches, Unsmoothed
 from autotune.probe.readers.custom import UserPattern
+from autotune.probe.readers.fields import ROWS
 from autotune.probe.readers.nccl_tests import Table
-from autotune.probe.readers.olmo import OlmoBlock
 from autotune.probe.readers.repeats import Repeats
 from autotune.records.events import Sample
 
@@ -23,6 +24,8 @@ class _Traits(NamedTuple):
     every_rank: bool = False
     """Several ranks print each step, in any order."""
     correction: Callable[[], Correction] | None = None
+    running_total: bool = False
+    """Its figure is the time since the start, which only the correction makes a record."""
 
 
 # Most trusted first: the application's own line, then what a library inside it prints.
@@ -34,11 +37,21 @@ _TRAITS = {
     "torchtitan": _Traits(every_rank=True),
     "litgpt": _Traits(every_rank=True, correction=MicroBatches),
     "nanogpt": _Traits(),
+    "nanochat": _Traits(),
+    "modded-nanogpt": _Traits(correction=clocks.Clock, running_total=True),
+    "nanotron": _Traits(),
+    "maxtext": _Traits(every_rank=True),
+    "automodel": _Traits(),
+    "torchtune": _Traits(),
+    "verl": _Traits(),
+    "composer": _Traits(),
+    "levanter": _Traits(every_rank=True, correction=clocks.LevanterClock),
     "mmengine": _Traits(),
     "olmo": _Traits(every_rank=True),
     "mlperf": _Traits(),
     "nccl-tests": _Traits(),
     "hf-trainer": _Traits(correction=Unsmoothed),
+    "swift": _Traits(correction=clocks.SwiftClock, running_total=True),
     "deepspeed": _Traits(),
     "lightning": _Traits(),
 }
@@ -47,20 +60,17 @@ TRUST = tuple(_TRAITS)
 
 def _formats() -> list[tuple[str, Parser]]:
     """Each parser with a text that its lines contain, so that other lines cost next to nothing."""
-    bar, olmo = TrainingBar(), OlmoBlock()
+    bar = TrainingBar()
     return [
         ("elapsed time per iteration", formats.megatron),
-        ("Step Time", formats.megatron_bridge),
         ("train_", formats.nemo),
         ("ps:", formats.torchtitan),
-        ("iter time:", formats.litgpt),
-        (" loss", formats.nanogpt),
+        *((row.marker, row) for row in ROWS),
+        ("Progress on:", clocks.levanter),
+        ("elapsed_time", clocks.swift),
         ("data_time:", formats.mmengine),
-        ("step=", olmo.note_heading),
-        ("train/C", olmo.loss),
-        ("throughput/device/", olmo.speed),
+        *(parser for name in BLOCKS for parser in Block(name).parsers),
         (":::MLLOG", _once(formats.mlperf)),
-        ("CurrSamplesPerSec", formats.deepspeed),
         ("iter time (s)", formats.deepspeed_pipeline),
         (" [", bar),
         ("{'", bar.note_metrics),
@@ -104,7 +114,7 @@ class LogReader:
         name, step = sample.format, sample.step
         if step is None:
             return sample
-        every_rank, correction = _TRAITS[name]
+        every_rank, correction, running_total = _TRAITS[name]
         if name not in self._repeats:
             self._repeats[name] = Repeats(every_rank)
         if self._repeats[name].restarts(step, line):
@@ -115,6 +125,8 @@ class LogReader:
         if name not in self._corrections:
             self._corrections[name] = correction()
         seconds = self._corrections[name](step, news.value, line) or None
+        if running_total:
+            return replace(news, value=seconds, seconds=seconds)
         return news if seconds == news.seconds else replace(news, seconds=seconds)
 
 

@@ -1,5 +1,6 @@
 """The pieces of syntax that log formats share."""
 
+import math
 import re
 from datetime import datetime, timezone
 
@@ -15,6 +16,11 @@ def field(label: str) -> re.Pattern[str]:
 
 def number(pattern: re.Pattern[str], line: str) -> float | None:
     return float(match[1]) if (match := pattern.search(line)) else None
+
+
+def unless_finite(loss: float | None) -> float | None:
+    """Return a loss that is too coarse to compare between launches, only if it shows divergence."""
+    return None if loss is None or math.isfinite(loss) else loss
 
 
 def timestamp(line: str) -> float | None:

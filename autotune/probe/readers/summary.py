@@ -6,7 +6,7 @@ import math
 import sys
 import zlib
 from array import array
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +16,14 @@ from autotune.files import plain_spaces
 from autotune.masking import mask
 from autotune.probe.failures import FailureWatch
 from autotune.probe.lines import LineSplitter
+from autotune.probe.readers.proposal import Proposal, propose
 from autotune.probe.readers.reader import LogReader, choose_format
 from autotune.records.events import Failure, Sample
 
 _CHUNK_BYTES = 1 << 18
 _MAX_BARS = 100
 _SHOWN = 8
+_KEPT_CHUNKS = 4
 
 
 @dataclass
@@ -68,13 +70,17 @@ class LogSummary:
     losses: LoggedLosses
     failure: Failure | None
     resumed: str | None
+    proposal: Proposal | None
+    """For a log in which no step was found."""
 
 
 def read_file(path: Path, step_regex: str | None = None) -> LogSummary:
     reader, watch = LogReader(step_regex), FailureWatch()
     series: dict[tuple[str, str | None, int | None], Records] = defaultdict(Records)
     losses: dict[str, LoggedLosses] = defaultdict(LoggedLosses)
+    latest: deque[list[str]] = deque(maxlen=_KEPT_CHUNKS)
     for lines in _lines(path):
+        latest.append(lines)
         watch.feed_all(lines)
         for sample in reader.feed_all(lines):
             losses[sample.format].add(sample)
@@ -98,6 +104,7 @@ def read_file(path: Path, step_regex: str | None = None) -> LogSummary:
         loss,
         watch.cause(None) or _divergence(unsound or loss.overflow),
         watch.resumed,
+        None if best else propose([line for lines in latest for line in lines]),
     )
 
 
