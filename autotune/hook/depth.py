@@ -39,6 +39,11 @@ def of_hugging_face() -> Iterator[tuple[str, Any]]:
     yield fact({"hidden_size": config.hidden_size}, vars(model.config), vars(config))
 
 
+def fields_of(config: Any) -> dict[str, Any]:
+    """Return a dataclass's fields, which may be slots."""
+    return {field.name: getattr(config, field.name, None) for field in dataclasses.fields(config)}
+
+
 def text_config(config: Any) -> Any:
     return config.get_text_config() if hasattr(config, "get_text_config") else config
 
@@ -61,5 +66,5 @@ def _outline(config: Any) -> Any:
     """Return what makes one layer's config another kind of layer: its classes, switches and sizes."""
     if not dataclasses.is_dataclass(config):
         return config if isinstance(config, int) else type(config)
-    names = (field.name for field in dataclasses.fields(config) if not re.search("layer_i|depth", field.name))
-    return type(config), [_outline(getattr(config, name, None)) for name in names]
+    parts = (part for name, part in fields_of(config).items() if not re.search("layer_i|depth", name))
+    return type(config), list(map(_outline, parts))

@@ -92,6 +92,10 @@ def install(options: dict[str, Any]) -> None:
 
     if options.get("constants"):
         _set_constants(options["constants"], reporter)
+    if "copy" in options:
+        from . import shrinking
+
+        shrinking.install(options["copy"])
     steps.before_backward = before_first_update
     runtime.with_torch(watch_job)
     parsers.watch()

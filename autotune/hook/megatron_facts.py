@@ -11,7 +11,7 @@ from functools import reduce
 from importlib.util import find_spec
 from math import gcd
 
-from . import checkpoints
+from . import checkpoints, depth
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,6 +63,8 @@ def facts(fields: Sequence[str]) -> Facts:
         yield from config_facts(configs.get, fields)
         yield from _checkpoint(configs.get)
         yield from _batch(configs.get)
+        if "megatron.bridge" in sys.modules or "nemo.lightning" in sys.modules:  # else its arguments tell
+            yield depth.fact(*configs.maps)
 
 
 def config_facts(get: Callable[[str], Any], fields: Sequence[str]) -> Facts:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from importlib import metadata
 from typing import Any
 
-from . import job_facts
+from . import depth, job_facts
 from .numa import is_bound
 from .reporter import launcher_rank
 
@@ -59,6 +59,7 @@ def describe(torch: Any, optimizer: Any, fields: Sequence[str] = ()) -> dict[str
             (facts, _sharding_facts(optimizer)),
             (facts, _megatron_facts(fields)),
             (facts, _fp8_facts()),
+            (facts, depth.of_hugging_face()),
             *((facts, reader) for reader in job_facts.readers()),
         ):
             with contextlib.suppress(Exception):

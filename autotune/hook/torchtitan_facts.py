@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from . import checkpoints
+from . import checkpoints, depth
 from .means import can_compile, has_spare_memory
 from .parsers import parse
 
@@ -64,7 +64,11 @@ def facts(trainer: Any) -> Iterator[tuple[str, Any]]:
     if "activation_checkpoint.mode" not in values and hasattr(config, "activation_checkpoint"):
         kind = type(config.activation_checkpoint).__qualname__
         yield "recompute_mode", next((mode for name, mode in _MODES.items() if name in kind), "none")
-    yield from shape(getattr(trainer, "model_args", None) or trainer.model_config)
+    model = getattr(trainer, "model_args", None) or getattr(trainer, "model_config", None) or config.model
+    yield from shape(model)
+    yield depth.fact(*map(depth.fields_of, (model, config.parallelism, config.training)))
+    if (_field(config, "training.num_tokens_per_train_step") or 0) > 0:
+        yield "accumulation", trainer.gradient_accumulation_steps
     yield from _recipes_checkpoint(config)
 
 

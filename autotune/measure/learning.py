@@ -115,7 +115,7 @@ def doubts(run: RunningProbe, probe: Probe, calibration: Calibration) -> Iterato
 
 
 def _changes(run: RunningProbe, probe: Probe, calibration: Calibration) -> Iterator[tuple[Change, Sameness]]:
-    if not may_alter(run.flags, probe.flags):
+    if not may_alter(run.flags, probe.flags) or probe.phase == "screen":  # only the job's own learning counts
         return
     usual, own = calibration.learning, learning_of(run.readings)
     before, now = calibration.stack.facts, run.readings.stack.facts if run.readings.stack else {}
@@ -123,7 +123,7 @@ def _changes(run: RunningProbe, probe: Probe, calibration: Calibration) -> Itera
     def has_changed(fact: str) -> bool:
         return fact in before and fact in now and before[fact] != now[fact]
 
-    is_real = run.request.is_full(probe)  # the first baseline ran the cheaper command, with other batches
+    is_real = run.request.variant(probe) == "full"  # the first baseline ran a cheaper one, with other batches
     if not is_real and (has_changed("loader_workers") or (usual.loaders and own.loaders != usual.loaders)):
         yield WORKERS, _on_workers(usual)
         if usual.persistence and any(persists for _, persists in set(own.loaders) - set(usual.loaders)):

@@ -18,7 +18,7 @@ from autotune.measure.work import other_work, with_work
 from autotune.probe.causes import KILLED
 from autotune.probe.machine import stack_differences
 from autotune.records.events import Failure
-from autotune.records.history import baselines, slot_baseline
+from autotune.records.history import baselines, baselines_of, slot_baseline
 from autotune.records.probe import FAILED, OUT_OF_BUDGET, Outcome, Probe
 from autotune.records.study import Calibration, Setup
 from autotune.records.work import HOW_TO_TELL, batch_like
@@ -31,7 +31,7 @@ class Ruling:
     cost: float | None = None
     unapplied: dict[str, str] = field(default_factory=dict)
     fatal: bool = False
-    """The job cannot be tuned as it is, for this reason."""
+    """The job cannot be tuned as it is, for this reason. Of the small copy, only that it cannot be used."""
     slot_fault: str | None = None
     """Why the probe's slot should be set aside."""
     blames_prepared: bool = False
@@ -76,19 +76,20 @@ class Case:
     @cached_property
     def peers(self) -> list[Probe]:
         """The baselines that ran the same command."""
-        return baselines(self.probes, self.setup.request, self.setup.request.is_full(self.run.probe))
+        return baselines_of(self.setup.request.variant(self.run.probe), self.probes, self.setup.request)
 
     @cached_property
     def stack_changes(self) -> list[str]:
         """How the stack differs from the study's, where that cannot be the doing of the probe's own flags.
 
         A changed argument can change the number of ranks, so such a probe is not compared. A flag can pin
-        threads, so the number of cores is not.
+        threads, so the number of cores is not. Launches of the real job alone are trusted to tell.
         """
         if (
             not self.setup.calibration
             or not (now := self.run.readings.stack)
             or self.run.settings.edits_command
+            or self.run.probe.phase == "screen"
         ):
             return []
         if now.facts.get("backend", "none") == "none":  # with no process group, ranks are only counted
@@ -154,7 +155,7 @@ def _reassigned(case: Case, ruling: Ruling) -> Ruling:
     if ruling.fatal:
         return ruling
     lost_before = sum(p.flags == probe.flags and p.outcome == "node_failed" for p in case.probes)
-    if probe.flags and ruling.outcome == "node_failed" and lost_before >= 2:
+    if (probe.flags or probe.phase == "screen") and ruling.outcome == "node_failed" and lost_before >= 2:
         return Ruling("crashed", ruling.reason)
     runs_elsewhere = any(p.slot != probe.slot for p in baselines(case.probes, case.setup.request))
     if not probe.flags and ruling.outcome in FAILED and runs_elsewhere and case.has_other_slots:
@@ -248,6 +249,14 @@ def _cannot_be_tuned(case: Case) -> Ruling | None:
     return Ruling("invalid", reason, fatal=True) if sign else None
 
 
+def _not_shrunk(case: Case) -> Ruling | None:
+    run, copy = case.run, case.setup.small_copy
+    seen = run.readings.stack.facts.get("layers") if run.readings.stack else None
+    if run.probe.phase != "screen" or not (copy and copy.layers) or seen in (None, str(copy.layers)):
+        return None
+    return Ruling("invalid", f"it was to have {copy.layers} layers, and its ranks report {seen}", fatal=True)
+
+
 def _not_applied(case: Case) -> Ruling | None:
     missed = case.run.unapplied()
     reason = "; ".join(f"{name}: {why}" for name, why in missed.items())
@@ -299,7 +308,7 @@ def _measured(case: Case) -> Ruling:
     if case.run.stop == "slower":
         return Ruling("pruned", "clearly slower than the baseline", cost)
     # Such a calibration runs a costlier command, or meets colder caches, than the probes beside it.
-    is_unlike = case.run.plan is None and (request.is_full(probe) or request.goal.times_startup)
+    is_unlike = case.run.plan is None and (request.variant(probe) == "full" or request.goal.times_startup)
     return Ruling("ok", cost=None if is_unlike else cost, unproven=tuple(d.reason for d in case.doubts))
 
 
@@ -308,6 +317,7 @@ _NOT_THE_JOBS: tuple[Rule, ...] = (_interrupted, _node_lost, _guard_in_the_way, 
 RULES: tuple[Rule, ...] = (
     *_LAUNCH_FAILURES,
     _cannot_be_tuned,
+    _not_shrunk,
     _not_applied,
     _other_work,
     _learns_otherwise,
@@ -324,6 +334,8 @@ def _first(case: Case, rules: Sequence[Rule]) -> Ruling | None:
 def judge(case: Case) -> tuple[Probe, Ruling]:
     """Return the probe as it is to be stored, and the ruling that gave it its outcome."""
     ruling = _first(case, _NOT_THE_JOBS) or _reassigned(case, _first(case, RULES) or _STOPPED)
+    if ruling.fatal and case.run.probe.phase == "screen":  # the study goes on, and has paid for it
+        ruling = replace(ruling, outcome="invalid")
     if ruling.outcome in ("interrupted", "node_failed") or ruling.fatal or _first(case, _LAUNCH_FAILURES):
         probe = replace(case.measured, step_time_s=None, throughput=None) if case.run.plan else case.run.probe
     else:

@@ -56,8 +56,8 @@ def _sources(probe: Probe, run: RunningProbe, plan: TimingPlan, setup: Setup) ->
     count = _MOST_KEPT if run.plan is None or plan.source != "hook" else count
     warmup = probe.warmup_steps if plan.source == "hook" else 0
     has_steps = plan.source not in WHOLE_RUN
-    cheaper = () if run.request.is_full(probe) else run.request.probe_args
-    command = with_args(setup.workload.command, [*cheaper, *run.settings.args])
+    settings = run.request.cheapening(probe, setup.small_copy).followed_by(run.settings)
+    command = with_args(setup.workload.command, settings.args)
     trainer = next(iter(readings.trainers), None)
     env, argv = (trainer.env, trainer.argv) if trainer else (setup.inherited, command)
     moved = facts_set_by(probe.flags, run.flags.flags) if isinstance(run.flags, Space) else {}

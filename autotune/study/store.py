@@ -19,7 +19,7 @@ from autotune.measure.outcome import abandoned
 from autotune.records.config import Config, Dimension
 from autotune.records.formats import NEWEST
 from autotune.records.probe import Probe
-from autotune.records.study import Setup, State
+from autotune.records.study import Setup, State, Variant
 from autotune.study.journal import Journal, JournalReader, Reserve
 from autotune.study.lock import StudyLock, is_held
 from autotune.study.trials import Trials, probe_of
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _STUDY_NAME = "autotune"
 _CALIBRATION_KEY = "survey"
 """The name under which every format stores the calibration."""
+_PREPARED = {"usual": "probes", "full": "real-command", "copy": "small-copy"}
 _SETUP = TypeAdapter(Setup)
 
 
@@ -112,9 +113,9 @@ class Study:
     def probe_folder(self, number: int) -> Path:
         return self.folder / "probes" / f"{number:04d}"
 
-    def prepared(self, is_full: bool) -> Path:
-        """Return the folder of what the job built before its first step. `is_full` is as for `Request`."""
-        return self.folder / "prepared" / ("real-command" if is_full else "probes")
+    def prepared(self, variant: Variant) -> Path:
+        """Return the folder of what a variant of the job built before its first step."""
+        return self.folder / "prepared" / _PREPARED[variant]
 
     def clear_after(self, number: int) -> None:
         """Remove what a probe needed only while it ran."""

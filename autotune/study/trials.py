@@ -112,6 +112,8 @@ class Trials:
         states: Mapping[str, TrialState] = {"ok": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
         if probe.cost is None or probe.outcome not in states:
             self._storage.set_trial_state_values(trial_id, TrialState.FAIL)
+        elif probe.phase == "screen":  # Optuna would take the small copy's cost for the job's best
+            self._storage.set_trial_state_values(trial_id, TrialState.PRUNED)
         else:
             self._storage.set_trial_state_values(trial_id, states[probe.outcome], [probe.cost])
 

@@ -11,7 +11,8 @@ from autotune.measure.outcome import Case
 from autotune.measure.running_probe import RunningProbe
 from autotune.probe.frameworks.reach import reach
 from autotune.records import history
-from autotune.records.probe import Probe, Role
+from autotune.records.parts import shares_of
+from autotune.records.probe import FAILED, Probe, Role
 from autotune.records.study import Calibration
 from autotune.report import guard_notes, messages
 from autotune.search.allocation import detectable_gain
@@ -38,13 +39,31 @@ def recalibrate(session: Session, case: Case, probe: Probe) -> None:
     elif probe.unapplied:
         session.progress.warn(f"Not applied, so no longer searched: {probe.reason}.")
         session.calibrated(case.calibration, announce=False)
-    elif probe.cost and (longer := after_long_launch(run, probe, case.calibration, case.probes)):
+    elif probe.cost and (longer := after_long_launch(run, probe, case.calibration, session.study.probes)):
         session.save(calibration=longer)
         session.progress.note(messages.lengthened(longer.confirming_method))
     if (known := session.setup.calibration) and (fuller := with_parts(known, run, probe)) != known:
         session.calibrated(fuller, announce=False)
         if fuller.shares != known.shares and session.goal.mode == "search":
             messages.parts(session.setup, session.progress)
+
+
+def after_screen(session: Session, case: Case, probe: Probe, is_fatal: bool) -> None:
+    """Store what a launch of the small copy has shown of how to time it, or that it cannot be used."""
+    run = case.run
+    if is_fatal or (run.plan is None and probe.outcome in FAILED):
+        reason = f"probe {probe.number} of the copy failed: {probe.reason.rstrip('.')}"
+        session.progress.warn(f"Searching on the real job only, since {reason}.")
+        session.setup = replace(session.setup, no_copy=reason)
+    elif probe.cost and (run.plan is None or run.readings.profile_fault):
+        can_profile = case.calibration.can_profile and not run.readings.profile_fault
+        shares = case.calibration.shares or shares_of(probe)
+        seen = replace(case.calibration, can_profile=can_profile, shares=shares)
+        session.setup = replace(session.setup, copy_calibration=seen)
+    elif not probe.unapplied:
+        return
+    session.set_domain()
+    session.save()
 
 
 def _as_it_ran(session: Session, run: RunningProbe, calibration: Calibration) -> dict[str, str]:

@@ -22,6 +22,7 @@ from autotune.tuning.budget import Balance, after_stop, in_force
 from autotune.tuning.probe_spec import plan_run, probe_spec, room_to_profile
 from autotune.tuning.session import Session
 from autotune.tuning.signals import Signals
+from autotune.tuning.small_copy import beside
 
 _TICK_S = 0.1
 _SILENCE_S = 120.0
@@ -123,7 +124,13 @@ class Loop:
             session.setup = replace(setup, layout=layout)
             messages.after_layout(session.set_domain(), layout, session.progress)
             session.save()
-        return session.planner.next_launch(slot.name, len(self._slots), left)
+        launch = session.planner.next_launch(slot.name, len(self._slots), left)
+        if launch and launch.phase == "screen" and not session.setup.copy_calibration:
+            # The copy's first baseline decides how it is timed, so it comes first and runs alone.
+            is_running = any(run.probe.phase == "screen" for run in self._running.values())
+            settled = {name: v for name, v in launch.flags.items() if name in (session.setup.layout or {})}
+            return None if is_running else replace(launch, flags=settled)
+        return launch
 
     def _is_profile_due(self, left: int) -> bool:
         """Return whether to spend a baseline on the profile that the first one ended too soon for."""
@@ -149,7 +156,7 @@ class Loop:
         log = str(folder.relative_to(study.folder) / "output.log")
         probe = replace(probe, log=log, gpus=max(slot.gpus, ranks or 0), started_at=time.time())
         run = plan_run(probe, slot, session.flags, setup, session.domain, study.probes)
-        run.calibration_s = self.balance().allowance_s / 4
+        run.calibration_s = min(run.calibration_s, self.balance().allowance_s / 4)
         session.keep_forecast(launch.flags)
         study.begin(probe, session.domain.dimensions)
         self._tick()
@@ -174,16 +181,20 @@ class Loop:
 
     def _finish(self, run: RunningProbe, aborting: bool = False) -> None:
         session, stopping = self._session, aborting or bool(self._signals.number)
-        case = Case(run, session.setup, self._study.probes, stopping)
+        setup, probes = session.setup, self._study.probes
+        case = Case(run, setup.seen_by(run.probe), beside(run.probe, probes, setup), stopping)
         probe, ruling = judge(case)
         if ruling.slot_fault and not session.set_aside(run.slot, ruling.slot_fault):
             probe, ruling = judge(case := replace(case, has_other_slots=False))
-        self._store(replace(probe, clock_s=self._clock_s))
+        self._store(replace(probe, flags=probes[probe.number].flags, clock_s=self._clock_s))
+        if ruling.blames_prepared:
+            prepared.discard(self._study.prepared(session.request.variant(probe)))
+        if probe.phase == "screen":  # nothing that the copy does ends the study, or sets a slot aside
+            aftermath.after_screen(session, case, probe, ruling.fatal)
+            return
         if run.plan is None and probe.outcome == "ok":
             self._first = self._first or run
             self._count_launches(case.calibration)
-        if ruling.blames_prepared:
-            prepared.discard(self._study.prepared(session.request.is_full(probe)))
         aftermath.recalibrate(session, case, probe)
         if not ruling.fatal:
             aftermath.warn(session, run, probe)

@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 
 from autotune.evidence.noise import launch_noise
 from autotune.flags.config_fields import names_to_read
@@ -18,12 +17,13 @@ from autotune.measure.learning import may_alter
 from autotune.measure.lookups import own_variables
 from autotune.measure.running_probe import LEAST_TIMEOUT_S, RunningProbe
 from autotune.records.config import Domain, Flags
-from autotune.records.history import baselines, slot_baseline
+from autotune.records.history import baselines, baselines_of, slot_baseline
 from autotune.records.in_process import INDUCTOR
 from autotune.records.launch import ProbeSpec, Slot
 from autotune.records.probe import Probe, Role
 from autotune.records.study import Request, Setup
 from autotune.study.store import Study
+from autotune.tuning.small_copy import as_judged, beside
 
 _FIRST_TIMEOUT_S = 3600.0
 _COMPILING_S = 900.0
@@ -52,14 +52,14 @@ def plan_run(
     probe: Probe, slot: Slot, flags: Flags, setup: Setup, domain: Domain, probes: Sequence[Probe]
 ) -> RunningProbe:
     """Return how a probe is to run, given the `probes` before it."""
-    request, calibration = setup.request, setup.calibration
-    full = request.is_full(probe)
-    plan = (calibration.full_method if full else calibration.method) if calibration else None
+    request, variant, probe = setup.request, setup.request.variant(probe), as_judged(probe, setup)
     settings = flags.settings(probe.flags, setup.baseline_env)
-    peers = baselines(probes, request, full)
-    automatic_s = (
-        max(LEAST_TIMEOUT_S, *(4 * peer.duration_s for peer in peers)) if peers else _FIRST_TIMEOUT_S
-    )
+    real = baselines(probes, request) if variant == "copy" else []
+    probes, setup = beside(probe, probes, setup), setup.seen_by(probe)
+    calibration, peers = setup.calibration, baselines_of(variant, probes, request)
+    plan = (calibration.full_method if variant == "full" else calibration.method) if calibration else None
+    longest_s = max((peer.duration_s for peer in peers or real), default=_FIRST_TIMEOUT_S / 4)
+    automatic_s = max(LEAST_TIMEOUT_S, 4 * longest_s)
     if request.goal.per_work and probe.flags:  # a larger batch takes longer, and a hang is caught anyway
         automatic_s *= _LARGEST_BATCH
     if _COMPILES.search(" ".join(f"{name} {value}" for name, value in probe.flags.items())):
@@ -72,6 +72,8 @@ def plan_run(
         is_split = flags.timers or request.step_regex
         if setup.space and not calibration and "step-time" in request.goal.made_of and not is_split:
             run.profiled_steps = _PROFILED_IN_CALIBRATION
+        # A copy that takes more than half of the job's time is of no use, so even its first launch does not.
+        run.calibration_s = min((peer.duration_s / 2 for peer in real), default=math.inf)
         return run
     confirming = [p for p in probes if p.phase == "confirm" and p.round == probe.round]
     failed = max((p.number for p in confirming if p.flags and p.outcome not in ("ok", "running")), default=-1)
@@ -124,7 +126,10 @@ def probe_spec(
         hook["lookups"] = names
     if not setup.calibration and isinstance(run.flags, Space):
         hook["inductor"] = [flag.fact for flag in run.flags.flags.values() if flag.fact.startswith(INDUCTOR)]
-    if may_alter(run.flags, run.probe.flags if setup.calibration else None):
+    variant = request.variant(run.probe)
+    if variant == "copy" and setup.small_copy and setup.small_copy.in_process:
+        hook["copy"] = setup.small_copy.in_process
+    if variant != "copy" and may_alter(run.flags, run.probe.flags if setup.calibration else None):
         hook["learning"] = "watch" if setup.calibration else "test"
     if not setup.calibration:
         hook["fields"] = names_to_read()
@@ -137,11 +142,10 @@ def probe_spec(
             "allowed_s": min(run.calibration_s, run.timeout_s),
             "lines": samples_lines,
         }
-    cheaper = () if request.is_full(run.probe) else request.probe_args
     return ProbeSpec(
         run.probe.number,
         tuple(command),
-        replace(run.settings, args=(*cheaper, *run.settings.args)),
+        request.cheapening(run.probe, setup.small_copy).followed_by(run.settings),
         str(study.probe_folder(run.probe.number).resolve()),
         setup.cwd,
         run.own_env,
@@ -149,10 +153,10 @@ def probe_spec(
         hook,
         tuple(secrets_in([*command, *request.probe_args], os.environ)),
         deadline_s=run.timeout_s + 10,
-        allowed_writes=request.allow_writes,
+        allowed_writes=() if variant == "copy" else request.allow_writes,  # the real job may read them
         timers=dict(run.flags.timers),
         is_guarded=not request.model,
-        prepared=None if _is_cold(request) else str(study.prepared(request.is_full(run.probe)).resolve()),
+        prepared=None if _is_cold(request) else str(study.prepared(variant).resolve()),
         config_files=tuple(setup.digests),
     )
 

@@ -26,6 +26,7 @@ from autotune.search.goal import Goal
 from autotune.search.planner import Planner
 from autotune.study.store import LiveStudy, Study
 from autotune.tuning.setup import described_stack, new_setup, traced, uses_ray, workload_for
+from autotune.tuning.small_copy import with_copy
 
 
 @dataclass
@@ -68,6 +69,9 @@ class Session:
     def set_domain(self) -> Narrowed:
         if isinstance(self.flags, Space) and self.setup.calibration:
             self.flags = through_config_file(self.flags, self.setup.calibration.stack.facts)
+            # The copy follows the job's facts and its layout, until it has been launched.
+            if self.goal.mode == "search" and all(probe.phase != "screen" for probe in self.study.probes):
+                self.setup = with_copy(self.setup, self.flags)
         narrowed = self.narrow(self.setup)
         self.domain, unapplied = without_unapplied(narrowed.domain, self.study.probes)
         searched = tuple(dimension.name for dimension in self.domain.dimensions)
@@ -166,7 +170,8 @@ def _open_executor(request: Request) -> Executor:
 def without_unapplied(domain: Domain, probes: Sequence[Probe]) -> tuple[Domain, dict[str, str]]:
     """Return the domain less the flags that did not take effect or alter learning, and the reason for each.
 
-    A recipe that fills in unset variables defeats only "unset", so that alone is taken away.
+    A recipe that fills in unset variables defeats only "unset", so that alone is taken away. A flag
+    that did not take effect on the small copy is left to the real job.
     """
     dimensions = {dimension.name: dimension for dimension in domain.dimensions}
     dropped = {}
@@ -176,7 +181,9 @@ def without_unapplied(domain: Domain, probes: Sequence[Probe]) -> tuple[Domain, 
             dropped[name] = probe.left_out[name]
         for name in probe.unapplied.keys() & dimensions.keys():
             rest = tuple(value for value in dimensions[name].values if value is not None)
-            if probe.flags.get(name) is None and len(rest) > 1:
+            if probe.phase == "screen":
+                dimensions[name] = replace(dimensions[name], is_screened=False)
+            elif probe.flags.get(name) is None and len(rest) > 1:
                 dimensions[name] = replace(dimensions[name], values=rest)
             else:
                 del dimensions[name]

@@ -33,6 +33,7 @@ from autotune.search.samplers import check_sampler
 from autotune.traces.load import mean_parts, read_traces
 from autotune.trainer.plan import layout_in, plan_workload
 from autotune.tuning import identity
+from autotune.tuning.small_copy import with_screening
 
 
 def check_request(request: Request, launching: bool = True) -> None:
@@ -188,6 +189,7 @@ def narrow_for(
         most = min(most, MOST_FLAGS) if request.budget == Budget() else most
         narrowed = shortlisted(narrowed, space, most, named)
     domain = replace(narrowed.domain, priors=(*first, *narrowed.domain.priors), settled=setup.layout)
+    domain = with_screening(domain, setup, space)
     warnings = [*narrowed.warnings, *unseen_work(setup, space), *unread_variables(setup)]
     return replace(narrowed, domain=domain, warnings=warnings)
 

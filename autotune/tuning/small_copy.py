@@ -1,6 +1,6 @@
 """Whether a study has a small copy of its job, and which of its flags can be screened on that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from autotune.errors import InputError
@@ -13,6 +13,7 @@ from autotune.flags.space import Space
 from autotune.probe.small_copy.frameworks import copy_of
 from autotune.probe.small_copy.job import Job, NoCopy
 from autotune.records.config import Dimension, Domain, Settings
+from autotune.records.probe import Probe
 from autotune.records.small_copy import SmallCopy
 from autotune.records.study import Setup
 from autotune.records.work import batch_like
@@ -56,6 +57,18 @@ def with_screening(domain: Domain, setup: Setup, space: Space) -> Domain:
         return replace(dimension, is_screened=False) if clashes else dimension
 
     return replace(domain, dimensions=tuple(map(marked, domain.dimensions)), has_copy=True)
+
+
+def as_judged(probe: Probe, setup: Setup) -> Probe:
+    """Return a probe of the copy without the settled layout's flags, which are part of the copy itself."""
+    if probe.phase != "screen" or not setup.layout:
+        return probe
+    return replace(probe, flags={k: v for k, v in probe.flags.items() if k not in setup.layout})
+
+
+def beside(probe: Probe, probes: Sequence[Probe], setup: Setup) -> list[Probe]:
+    """Return the probes that a probe is judged among: the copy's for the copy, and else the real job's."""
+    return [as_judged(p, setup) for p in probes if (p.phase == "screen") == (probe.phase == "screen")]
 
 
 def _targets(settings: Settings) -> Iterator[str]:
