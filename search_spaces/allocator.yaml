@@ -16,6 +16,7 @@ flags:
   PYTORCH_CUDA_ALLOC_CONF.expandable_segments:
     needs: [growing-segments]
     description: Lets segments grow in place, so that memory does not fragment and the allocator stops retrying.
+    screened: false
     values: ["True"]
     default: "False"
     legal: ["True", "False"]
@@ -24,12 +25,14 @@ flags:
     needs: [nvidia]
     acts_on: [allocator, host]
     description: Swaps torch's caching allocator for CUDA's own pool. Some memory statistics then lose their meaning.
+    screened: false
     values: [cudaMallocAsync]
     default: native
     legal: [native, cudaMallocAsync]
     promise: 0.4
   PYTORCH_CUDA_ALLOC_CONF.max_split_size_mb:
     description: Keeps blocks above this size whole. A last resort against fragmentation.
+    screened: false
     values: [128, 256, 512]
     ordered: true
     type: integer
@@ -37,6 +40,7 @@ flags:
     promise: 0.5
   PYTORCH_CUDA_ALLOC_CONF.max_non_split_rounding_mb:
     description: How much larger than a request a whole block may be and still be reused for it.
+    screened: false
     values: [512, 1024]
     default: 20
     ordered: true
@@ -46,18 +50,21 @@ flags:
     promise: 0.2
   PYTORCH_CUDA_ALLOC_CONF.garbage_collection_threshold:
     description: Returns old cached blocks once this share of the process's memory cap is in use. It needs such a cap.
+    screened: false
     values: [0.6, 0.8]
     type: fraction
     when: {PYTORCH_CUDA_ALLOC_CONF.per_process_memory_fraction: "< 1"}
     promise: 0.5
   PYTORCH_CUDA_ALLOC_CONF.roundup_power2_divisions:
     description: Rounds requests up to this many sizes between powers of 2, so that blocks are reused when shapes vary.
+    screened: false
     values: [2, 4, 8]
     ordered: true
     type: divisions
     promise: 0.4
   PYTORCH_CUDA_ALLOC_CONF.large_segment_size_mb:
     description: The size of the segments that middling requests are cut from.
+    screened: false
     values: [40, 64]
     default: 20
     ordered: true
@@ -67,6 +74,7 @@ flags:
     promise: 0.3
   PYTORCH_CUDA_ALLOC_CONF.graph_capture_record_stream_reuse:
     description: Reuses blocks freed on other streams while a CUDA graph is captured, which shrinks its pool.
+    screened: false
     values: ["True"]
     default: "False"
     legal: ["True", "False"]
@@ -104,6 +112,7 @@ flags:
     promise: 0.3
   PYTORCH_CUDA_ALLOC_CONF.per_process_memory_fraction:
     description: Caps the share of the GPU's memory that the process may take.
+    screened: false
     status: fixed
     default: "1.0"
     type: number
@@ -142,6 +151,7 @@ flags:
     versions: {torch: ">=2.12"}
   PYTORCH_CUDA_ALLOC_CONF.throw_on_cudamalloc_oom:
     description: Refuses an allocation that would pass the memory cap before the driver is asked.
+    screened: false
     status: fixed
     legal: ["True", "False"]
     versions: {torch: ">=2.12"}

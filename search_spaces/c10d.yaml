@@ -12,6 +12,7 @@ flags:
     description: >-
       Frees a collective's tensors as soon as it is waited on, which stops the allocator from thrashing.
       From torch 2.8 on this is built in, and neither value changes anything.
+    screened: false
     values: [1]
     default: 0
     versions: {torch: "<2.8"}

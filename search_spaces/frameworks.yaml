@@ -510,6 +510,7 @@ options:
   # Data and pipeline parallelism
   overlap_grad_reduce:
     description: Reduces gradients bucket by bucket during the backward pass.
+    screened: false
     needs: [gpu, several-ranks, many-gradients]
     type: boolean
     promise: 4
@@ -518,6 +519,7 @@ options:
     bridge: {comm_overlap_or: ddp, arg: "{section}.overlap_grad_reduce={value}", values: ["true", "false"], promise: 2}
   overlap_param_gather:
     description: Gathers the updated parameters during the next forward pass.
+    screened: false
     needs: [gpu, several-ranks, many-gradients, distributed-optimizer]
     type: boolean
     numerics: none
@@ -531,6 +533,7 @@ options:
       promise: 2
   overlap_param_gather_with_optimizer_step:
     description: Starts the first of those gathers during the optimizer's step.
+    screened: false
     needs:
       - gpu
       - many-gradients
@@ -541,6 +544,7 @@ options:
     megatron: --overlap-param-gather-with-optimizer-step
   align_param_gather:
     description: Makes all pipeline stages start those gathers at the same time.
+    screened: false
     values: ["true"]
     type: boolean
     needs:
@@ -555,6 +559,7 @@ options:
     bridge: {comm_overlap_or: ddp, arg: "{section}.align_param_gather={value}"}
   bucket_size:
     description: Parameters in each gradient bucket. Unset, it is 40 million, or 1 million for each data-parallel rank.
+    screened: false
     ordered: true
     type: integer
     min: 1
@@ -572,6 +577,7 @@ options:
       when: {not: {core.overlap_grad_reduce: false}}
   pad_buckets_for_high_nccl_busbw:
     description: Pads gradient buckets to sizes at which NCCL is fastest among many ranks.
+    screened: false
     values: ["true"]
     type: boolean
     needs: [gpu, nodes, many-gradients, distributed-optimizer]
@@ -711,6 +717,7 @@ options:
     description: >-
       Gathers MXFP8 parameters through the gradient buffer, which saves a buffer of its own. Megatron Core 0.21
       ignores it, and does so whenever parameters are gathered in MXFP8.
+    screened: false
     acts_on: [communication, other_compute]
     needs: [gpu, mxfp8]
     numerics: none

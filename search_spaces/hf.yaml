@@ -25,6 +25,7 @@ flags:
   hf.gradient_accumulation_steps:
     <<: *micro
     description: Forward passes in a step. It changes only together with hf.per_device_train_batch_size.
+    screened: false
     arg: --gradient_accumulation_steps {value}
     fact: accumulation
     takes_memory: false

@@ -3,6 +3,7 @@ shared: {acts_on: [data], needs: [loader], numerics: none, type: integer, affect
 flags:
   python.loader_workers: &workers
     description: Processes that prepare batches, at most one for each of the rank's CPUs.
+    screened: false
     values: [2, 4, 8]
     ordered: true
     min: 1
@@ -26,6 +27,7 @@ flags:
     source: transformers training_args.py
   python.loader_prefetch:
     description: Batches that each worker prepares ahead. More of them even out a slow batch, and take host memory.
+    screened: false
     values: [4, 8]
     ordered: true
     min: 1

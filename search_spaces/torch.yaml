@@ -14,6 +14,7 @@ flags:
     source: torch/nn/attention/__init__.py
   python.ddp_bucket_mb:
     description: MiB of gradients in each of DDP's all-reduces. Larger buckets mean fewer calls, and less overlap.
+    screened: false
     values: [5, 25, 100, 400]
     ordered: true
     type: integer

@@ -18,9 +18,11 @@ from autotune.flags.narrow import Narrowed
 from autotune.flags.space import Space
 from autotune.flags.stacks import load_stack
 from autotune.layout.hardware import hardware_of
+from autotune.masking import mask_command
 from autotune.records import units
 from autotune.records.config import Domain
 from autotune.records.forecast import Forecast
+from autotune.records.small_copy import SmallCopy
 from autotune.records.stack import Stack
 from autotune.records.study import Request, Setup
 from autotune.report import breakdown, messages
@@ -38,6 +40,7 @@ from autotune.tuning.setup import (
     warm_starts,
     workload_for,
 )
+from autotune.tuning.small_copy import with_copy
 
 _FEW = 12
 """Up to this many flags are shown in full without `--verbose`."""
@@ -62,7 +65,14 @@ class Plan:
         """What would be searched once the first of those, or else the job's own layout, had won."""
         if not self.narrowed.domain.has_sequel:
             return None
-        return narrow_for(replace(self.setup, layout=self.favourite.flags), self.space).domain
+        return narrow_for(self.settled, self.space).domain
+
+    @cached_property
+    def settled(self) -> Setup:
+        """The setup in which flags would be searched."""
+        if not self.narrowed.domain.has_sequel:
+            return self.setup
+        return with_copy(replace(self.setup, layout=self.favourite.flags), self.space)
 
     @property
     def favourite(self) -> Forecast:
@@ -87,6 +97,7 @@ def plan(request: Request) -> Plan:
     price = Price(budget, gpus, _slots(request, described, machine))
     priors = warm_starts(request.warm_starts, space)
     setup = replace(setup, priors=priors, traced=traced(request), launches=price.launches)
+    setup = with_copy(setup, space)
     return Plan(setup, space, narrow_for(setup, space), price)
 
 
@@ -99,6 +110,8 @@ def as_data(plan: Plan) -> dict[str, Any]:
         "recipes": [{"source": p.source, "name": p.name, "settings": p.config} for p in recipes_in(domain)],
         "launches": plan.price.launches,
         "gpu_hours": plan.price.slot_seconds * plan.price.gpus / 3600,
+        "small_copy": plan.settled.small_copy and _copy_as_data(plan.settled.small_copy),
+        "no_copy": plan.settled.no_copy or None,
         "tried_first": [{"name": prior.name, "settings": prior.config} for prior in domain.priors],
         "left_out": list(narrowed.left_out),
         "dropped": {name: why for name, why in narrowed.dropped.items() if name not in narrowed.left_out},
@@ -110,8 +123,17 @@ def as_data(plan: Plan) -> dict[str, Any]:
 def _flags_as_data(domain: Domain) -> list[dict[str, Any]]:
     return [
         {"name": d.name, "values": list(d.values), "baseline": d.baseline, "promise": round(d.promise, 2)}
+        | {"screened": domain.has_copy and d.is_screened}
         for d in domain.dimensions
     ]
+
+
+def _copy_as_data(copy: SmallCopy) -> dict[str, Any]:
+    return {
+        "description": copy.description,
+        "layers": copy.layers,
+        "args": list(mask_command(copy.settings.args)),
+    }
 
 
 def _layouts_as_data(plan: Plan) -> dict[str, Any]:
@@ -159,6 +181,7 @@ def lines(plan: Plan, verbose: bool = False) -> Iterator[str]:
     yield from _layouts(plan, verbose) if narrowed.domain.layouts else ()
     if narrowed.left_out:
         yield _wrapped(left_out(narrowed.left_out, len(dimensions), name_all=verbose), "", "  ")
+    yield from _screening(plan.settled, plan.sequel or narrowed.domain)
     yield from _tried_first(narrowed.domain, in_full)
     dropped = {name: why for name, why in narrowed.dropped.items() if name not in narrowed.left_out}
     names_all = verbose or len(dropped) <= _FEW
@@ -205,6 +228,18 @@ def _layouts(plan: Plan, verbose: bool) -> Iterator[str]:
         where = "the first of these" if plan.favourite.flags else "the job's own layout"
         title = f"Flags to search afterwards, if {where} wins ({len(plan.sequel.dimensions)})"
         yield from ("", _wrapped(f"{title}: {names}", "", "  "))
+
+
+def _screening(setup: Setup, domain: Domain) -> Iterator[str]:
+    if domain.layouts or not domain.dimensions:
+        return
+    if not setup.small_copy:
+        yield from ("", _wrapped(f"No small copy to screen flags on: {setup.no_copy}.", "", "  "))
+        return
+    told = f"Flags are screened on a small copy, if it proves at least twice as cheap: {setup.small_copy.description}."
+    yield from ("", _wrapped(told, "", "  "))
+    if names := [dimension.name for dimension in domain.dimensions if not dimension.is_screened]:
+        yield _wrapped(f"On the real job only: {', '.join(names)}", "  ", "    ")
 
 
 def _tried_first(domain: Domain, in_full: bool) -> Iterator[str]:

@@ -16,7 +16,7 @@ from autotune.measure.running_probe import RunningProbe
 from autotune.measure.step_times import clock_stride, step_times
 from autotune.probe.frameworks import logging_hint
 from autotune.probe.readers.proposal import propose
-from autotune.records.history import baselines
+from autotune.records.history import baselines_of
 from autotune.records.parts import is_profiled, shares_of
 from autotune.records.probe import Probe, Role
 from autotune.records.stack import Stack
@@ -153,7 +153,7 @@ def after_long_launch(
         return None
     held = run.gc_schedule.charge(run.readings.slowest_steps())[0] if run.gc_schedule else []
     peer = max(
-        reversed(baselines(probes, request, request.is_full(probe))),
+        reversed(baselines_of(request.variant(probe), probes, request)),
         key=lambda p: len(p.steps_s[: run.steps]),
     )
     count = min(run.steps, len(peer.steps_s), len(probe.steps_s))
@@ -164,7 +164,7 @@ def after_long_launch(
     plan = replace(plan, steps=count, long_steps=count, period=period, late_from=late_from, since=len(probes))
     return (
         replace(calibration, full_method=plan)
-        if request.is_full(probe)
+        if request.variant(probe) == "full"
         else replace(calibration, method=plan)
     )
 

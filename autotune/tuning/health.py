@@ -41,8 +41,9 @@ def _why_hopeless(session: Session, probe: Probe, run: RunningProbe) -> str | No
     lost = [p.outcome == "node_failed" and p.slot not in session.setup.set_aside for p in ended]
     if lost[-_MOST_NODE_FAILURES:] == [True] * _MOST_NODE_FAILURES:
         return f"{_MOST_NODE_FAILURES} probes in a row were lost"
-    if probe.flags or probe.outcome not in FAILED:
+    if probe.flags or probe.phase == "screen" or probe.outcome not in FAILED:
         return None
+    ended = [p for p in ended if p.phase != "screen"]
     latest = [p.outcome in FAILED for p in counted(ended) if not p.flags][-_MOST_BASELINE_FAILURES:]
     is_broken = probe.role is not Role.BASELINE or latest == [True] * _MOST_BASELINE_FAILURES
     if run.plan is None and probe.outcome == "crashed":  # one crash may be chance, if a probe is left to tell
@@ -54,7 +55,7 @@ def _why_hopeless(session: Session, probe: Probe, run: RunningProbe) -> str | No
 
 def needs_recheck(probes: Sequence[Probe]) -> bool:
     """Return whether to rerun the baseline, once a study, as different flags all crash in the same way."""
-    latest = [probe for probe in probes if probe.outcome != "running"][-_SUSPICIOUS_CRASHES:]
+    latest = [p for p in probes if p.outcome != "running" and p.phase != "screen"][-_SUSPICIOUS_CRASHES:]
     alike = [p for p in latest if p.outcome == "crashed" and p.flags and p.symptom == latest[0].symptom]
     return len(alike) == _SUSPICIOUS_CRASHES and all(probe.role is not Role.RECHECK for probe in probes)
 

@@ -189,8 +189,10 @@ class Loop:
         self._store(replace(probe, flags=probes[probe.number].flags, clock_s=self._clock_s))
         if ruling.blames_prepared:
             prepared.discard(self._study.prepared(session.request.variant(probe)))
-        if probe.phase == "screen":  # nothing that the copy does ends the study, or sets a slot aside
+        if probe.phase == "screen":
             aftermath.after_screen(session, case, probe, ruling.fatal)
+            if run.plan and not stopping:  # until the copy has run once, no failure of it is the node's
+                health.check_health(session, probe, run)
             return
         if run.plan is None and probe.outcome == "ok":
             self._first = self._first or run

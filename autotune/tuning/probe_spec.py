@@ -55,6 +55,7 @@ def plan_run(
     request, variant, probe = setup.request, setup.request.variant(probe), as_judged(probe, setup)
     settings = flags.settings(probe.flags, setup.baseline_env)
     real = baselines(probes, request) if variant == "copy" else []
+    real_steps = setup.calibration.method.steps if setup.calibration else 0
     probes, setup = beside(probe, probes, setup), setup.seen_by(probe)
     calibration, peers = setup.calibration, baselines_of(variant, probes, request)
     plan = (calibration.full_method if variant == "full" else calibration.method) if calibration else None
@@ -73,7 +74,7 @@ def plan_run(
         if setup.space and not calibration and "step-time" in request.goal.made_of and not is_split:
             run.profiled_steps = _PROFILED_IN_CALIBRATION
         # A copy that takes more than half of the job's time is of no use, so even its first launch does not.
-        run.calibration_s = min((peer.duration_s / 2 for peer in real), default=math.inf)
+        run.calibration_s = min((_usual_s(peer, real_steps) / 2 for peer in real), default=math.inf)
         return run
     confirming = [p for p in probes if p.phase == "confirm" and p.round == probe.round]
     failed = max((p.number for p in confirming if p.flags and p.outcome not in ("ok", "running")), default=-1)
@@ -98,6 +99,11 @@ def plan_run(
         run.profiled_steps = min(room, math.ceil(_PROFILED_S / step_s))
         run.steps = min(run.steps, (calibration.job_steps or sys.maxsize) - 1 - run.profiled_steps)
     return run
+
+
+def _usual_s(baseline: Probe, steps: int) -> float:
+    """Return how long a baseline would have taken with no more than `steps`."""
+    return baseline.duration_s - max(0, len(baseline.steps_s) - steps) * baseline.real_step_s
 
 
 def room_to_profile(setup: Setup, steps: int) -> int:

@@ -41,9 +41,11 @@ class Result:
 
 
 def result_of(session: Session) -> Result:
-    setup, request, flags, probes = session.setup, session.request, session.flags, session.study.probes
+    setup, request, flags, spent = session.setup, session.request, session.flags, session.study.probes
+    probes = [probe for probe in spent if probe.phase != "screen"]
     planner = session.planner
-    planned, conclusion, confirmation = planner.probes, planner.conclusion(), planner.confirmation
+    planned = [probe for probe in planner.probes if probe.phase != "screen"]
+    conclusion, confirmation = planner.conclusion(), planner.confirmation
     others = {
         str(name): ratio
         for name, other in OBJECTIVES.items()
@@ -59,7 +61,7 @@ def result_of(session: Session) -> Result:
     effects = (replace(e, measured=e.measured and e.flag not in extrapolated) for e in conclusion.effects)
     speedup, config = conclusion.speedup, conclusion.flags
     gains = conclusion.verdict == "improved" and speedup and request.goal.is_step_time
-    slot_hours = sum(probe.duration_s for probe in counted(probes)) / 3600
+    slot_hours = sum(probe.duration_s for probe in counted(spent)) / 3600
     can_split = gains and pairs and not other_work(pairs[0][1])
     split, why = attribution(planned, pairs, session.domain.dimensions) if can_split else ({}, "")
     beyond = beyond_flags(setup.shares, session.domain.dimensions) if request.goal.is_step_time else None
@@ -90,8 +92,8 @@ def result_of(session: Session) -> Result:
         _summary(conclusion, request.goal, steps),
         tuple(effects),
         others if config else {},
-        len(counted(probes)),
-        gpu_hours(probes),
+        len(counted(spent)),
+        gpu_hours(spent),
         slot_hours / (1 - 1 / speedup.estimate) if gains and speedup else None,
         (
             *extrapolated.values(),
@@ -121,7 +123,7 @@ def result_of(session: Session) -> Result:
         _requirements(setup, described, config, evidence),
     )
     more = conclusion.probes_to_settle if conclusion.verdict == "unconfirmed" else None
-    return Result(session.study.folder, preset, budget_to_settle(more, setup, probes) if more else None)
+    return Result(session.study.folder, preset, budget_to_settle(more, setup, spent) if more else None)
 
 
 def _on_layout(setup: Setup, probes: Sequence[Probe], config: Config, has_flags: bool) -> Iterator[str]:

@@ -42,7 +42,7 @@ def _copy(setup: Setup, space: Space) -> SmallCopy:
     stack = seen.stack if seen else replace(setup.machine, facts=setup.machine.facts | setup.workload.facts)
     stack = replace(stack, facts=stack.facts | request.facts)
     facts = facts_of(in_layout(stack, space, setup.layout) if setup.layout else stack)
-    return copy_of(Job(facts | {"launched": str(bool(seen)).lower()}, command, seen and seen.argv, settled))
+    return copy_of(Job(facts, command, seen.argv if seen else None, settled, has_run=bool(seen)))
 
 
 def with_screening(domain: Domain, setup: Setup, space: Space) -> Domain:

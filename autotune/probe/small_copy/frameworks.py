@@ -41,7 +41,7 @@ def _megatron(job: Job) -> SmallCopy:
     loads = [name for name in _MEGATRON_AFRESH if job.given(name)]
     if passes_arguments(job.command, job.argv or job.words) and all(_removal(job, name) for name in loads):
         return _copy(job, size, _as_options(job, fields, loads))
-    if "megatron" not in job.facts:
+    if job.has_run and "megatron" not in job.facts:
         raise NoCopy("neither arguments nor the hook reach its trainer")
     return _by_hook(job, size, "megatron", fields, dict(_MEGATRON_AFRESH.values()))
 
@@ -93,7 +93,7 @@ def _builtin(job: Job) -> SmallCopy:
 
 def _hugging_face(job: Job) -> SmallCopy:
     if FACT not in job.facts:
-        raise NoCopy("its model is of no framework that autotune can shrink")
+        raise job.unknown("its model is not known to be of a framework that autotune can shrink")
     option = "gradient_accumulation_steps"
     is_option = job.facts.get("options_via") == "arguments" and option in (job.facts["options"] or "").split()
     size = size_for(job, is_option and "zero_stage" not in job.facts)  # DeepSpeed's file may fix the batch
@@ -121,7 +121,7 @@ def _copy(job: Job, size: Size, settings: Settings) -> SmallCopy:
 def _by_hook(
     job: Job, size: Size, trainer: str, model: Mapping[str, Any], config: Mapping[str, Any]
 ) -> SmallCopy:
-    if job.facts.get("launched") == "true" and job.argv is None:
+    if job.has_run and job.argv is None:
         raise NoCopy("the hook, which would shrink it, did not load in the job")
     changes = {"trainer": trainer, "layers": size.own_layers, "model": model, "job": config}
     return replace(_copy(job, size, Settings()), in_process=changes)

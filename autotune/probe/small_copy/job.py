@@ -34,6 +34,7 @@ class Job:
     """The arguments that its ranks reported."""
     settled: Settings
     """What gives it the settled layout."""
+    has_run: bool
 
     @cached_property
     def words(self) -> list[str]:
@@ -61,6 +62,10 @@ class Job:
         batch, ranks, size = batch_of(self.facts), *(count(self.facts, x) for x in ("ranks", "micro_batch"))
         each, rest = divmod(batch, self.layout.replicas(ranks) * size) if batch and ranks and size else (0, 1)
         return None if rest else each
+
+    def unknown(self, what: str) -> NoCopy:
+        way_on = "a space's `small_copy` can describe one" if self.has_run else "the first launch may show it"
+        return NoCopy(f"{what}; {way_on}")
 
     def amount(self, *names: str) -> int:
         """Return the first of these fields that is a whole number above 0, or else 0."""

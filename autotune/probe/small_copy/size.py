@@ -47,7 +47,7 @@ def size_for(job: Job, can_change_batch: bool = True) -> Size:
             raise NoCopy(reason)
     layers = len(letters_of(job.fields.get(job.given(*PATTERNS), ""))) or count(job.facts, "layers")
     if not layers or layers > MOST_LAYERS:
-        raise NoCopy("the number of its layers is not known")
+        raise job.unknown("the number of its layers is not known")
     cut, output = _cut(job, layers), _output_in_layers(job) or 0
     fields = {name: [*own[: cut.layers], *own[layers:]] for name, own in lists_of(job, layers).items()}
     fields |= cut.fields | _counts_of_layers(job, layers, cut)
