@@ -236,8 +236,8 @@ def _screening(setup: Setup, domain: Domain) -> Iterator[str]:
     if not setup.small_copy:
         yield from ("", _wrapped(f"No small copy to screen flags on: {setup.no_copy}.", "", "  "))
         return
-    told = f"Flags are screened on a small copy, if it proves at least twice as cheap: {setup.small_copy.description}."
-    yield from ("", _wrapped(told, "", "  "))
+    told = "Flags are screened on a small copy, if it proves at least twice as cheap"
+    yield from ("", _wrapped(f"{told}: {setup.small_copy.description}.", "", "  "))
     if names := [dimension.name for dimension in domain.dimensions if not dimension.is_screened]:
         yield _wrapped(f"On the real job only: {', '.join(names)}", "  ", "    ")
 
