@@ -17,6 +17,7 @@ def run(
     ],
 ) -> None:
     """Run a command with all of a preset's settings, gc included."""
+    from autotune.presets.apply import unless_suspended
     from autotune.presets.comments import doubts
     from autotune.presets.load import load_preset
     from autotune.presets.requirements import check_command
@@ -26,4 +27,4 @@ def run(
     check_command(loaded, command)
     for warning in (*doubts(loaded), *launch_warnings(loaded, command)):
         print(f"autotune: warning: {warning}", file=sys.stderr, flush=True)
-    launch(loaded.settings, command, loaded.trainers_file)
+    launch(unless_suspended(loaded.settings), command, loaded.trainers_file)

@@ -6,10 +6,24 @@ from statistics import fmean
 
 from scipy.special import stdtrit
 
+from autotune.evidence.confirmation import Confirmation
 from autotune.evidence.noise import Noise, scatter
+from autotune.records.config import Config
+from autotune.records.history import baselines
 from autotune.records.preset import Ratio
+from autotune.records.probe import Probe
+from autotune.records.study import Setup
 
 _ALARM_TAIL = 0.005
+_MOST_KEPT = 20
+
+
+def step_times(probes: Sequence[Probe], setup: Setup, flags: Config) -> tuple[tuple[float, ...], ...]:
+    """Return the step times of a configuration's fresh launches, and then those of the latest baselines."""
+    usual = baselines(probes, setup.request, bool(setup.request.probe_args))[-_MOST_KEPT:]
+    own = [candidate for _, candidate in Confirmation(probes, setup.round, flags).sides]
+    groups = (own, usual) if flags else (usual,)
+    return tuple(tuple(probe.step_time_s for probe in group if probe.step_time_s) for group in groups)
 
 
 def slowdown(

@@ -7,6 +7,7 @@ Python runs. So a Python that was born with one of the preset's values starts ag
 from __future__ import annotations
 
 import os
+import re
 import sys
 
 TYPE_CHECKING = False
@@ -23,9 +24,9 @@ APPLIED = "AUTOTUNE_APPLIED"
 def install(plan: Mapping[str, Any]) -> None:
     """Do as the plan says.
 
-    `variables` has the preset's value and the earlier one of each, with None for unset. `start_up` has the
-    folders to take off PYTHONPATH, `words` the replacements among the arguments of `script`, and `idle` the
-    functions of `gc` that are to do nothing.
+    `variables` has the preset's value and the earlier one of each, with None for unset. `words` has the
+    replacements among the arguments of `script`, and `idle` the functions of `gc` that are to do nothing. With
+    `start_up`, the start-up file of an export or a patch is taken off PYTHONPATH.
     """
     _start_again(plan["variables"], plan["start_up"])
     _hold(plan["variables"])
@@ -48,7 +49,13 @@ def replaced(words: Sequence[str], old: Sequence[str], new: Sequence[str]) -> li
     return found if old or is_there else [*found, *new]
 
 
-def _start_again(variables: Mapping[str, Sequence[str | None]], start_up: Sequence[str]) -> None:
+def start_up_folders(env: Mapping[str, str]) -> list[str]:
+    """Return the folders on PYTHONPATH that an export or a patch has put there."""
+    paths = filter(None, env.get("PYTHONPATH", "").split(":"))
+    return [p for p in paths if p == env.get("AUTOTUNE_GC") or re.search(r"/autotune/[0-9a-f]{16}$", p)]
+
+
+def _start_again(variables: Mapping[str, Sequence[str | None]], start_up: bool) -> None:
     pairs = (entry.partition("=") for entry in _own("environ"))
     born = {name: value for name, _, value in pairs if name}
     env = {name: value for name, value in born.items() if name not in variables}
@@ -56,7 +63,8 @@ def _start_again(variables: Mapping[str, Sequence[str | None]], start_up: Sequen
         if (value := earlier if born.get(name) == tuned else born.get(name)) is not None:
             env[name] = value
     if start_up and "PYTHONPATH" in env:
-        env["PYTHONPATH"] = ":".join(path for path in env["PYTHONPATH"].split(":") if path not in start_up)
+        ours = [path for path in start_up_folders(env) if os.path.exists(f"{path}/sitecustomize.py")]
+        env["PYTHONPATH"] = ":".join(path for path in env["PYTHONPATH"].split(":") if path not in ours)
     if env != born:
         os.execve(os.path.realpath("/proc/self/exe"), _own("cmdline"), env)
 

@@ -26,6 +26,20 @@ _FRAMEWORKS = (  # the first whose module is loaded; outer frameworks come befor
     ("pytorch_lightning", "lightning"),
     ("deepspeed", "deepspeed"),
 )
+_LIBRARIES = (
+    *(
+        "transformers",
+        "trl",
+        "peft",
+        "accelerate",
+        "datasets",
+        "deepspeed",
+        "lightning",
+        "torchtitan",
+        "nemo",
+    ),
+    *("megatron.core", "megatron.bridge", "flash_attn", "triton", "torchao", "bitsandbytes", "numpy"),
+)
 _FP8_RECIPES = {
     "DelayedScaling": "delayed",
     "Float8CurrentScaling": "current",
@@ -59,6 +73,7 @@ def describe(torch: Any, optimizer: Any, fields: Sequence[str] = ()) -> dict[str
             (facts, _sharding_facts(optimizer)),
             (facts, _megatron_facts(fields)),
             (facts, _fp8_facts()),
+            (facts, _libraries()),
             (facts, depth.of_hugging_face()),
             *((facts, reader) for reader in job_facts.readers()),
         ):
@@ -108,6 +123,13 @@ def _ranks(torch: Any) -> Iterator[tuple[str, Any]]:
 
 def _transformer_engine() -> Iterator[tuple[str, Any]]:
     yield "te", metadata.version("transformer_engine")
+
+
+def _libraries() -> Iterator[tuple[str, Any]]:
+    versions = {
+        name: vars(sys.modules[name]).get("__version__") for name in _LIBRARIES if sys.modules.get(name)
+    }
+    yield "libraries", " ".join(f"{name}={version}" for name, version in versions.items() if version)
 
 
 def _pipeline_stage() -> Iterator[tuple[str, Any]]:

@@ -106,6 +106,8 @@ def _interrupted(case: Case) -> Ruling | None:
     run = case.run
     if run.stop == "budget":
         return Ruling("interrupted", OUT_OF_BUDGET)
+    if run.stop == "has_preset":
+        return Ruling("interrupted", "it has some of the preset, so it cannot serve as the baseline")
     cut_short = case.stopping and (
         not run.readings.over or run.readings.lost or _first(case, _LAUNCH_FAILURES)
     )

@@ -15,7 +15,7 @@ from autotune.records.launch import Slot
 from autotune.records.probe import Probe
 from autotune.records.study import Request, TimingPlan
 
-Stop = Literal["enough", "slower", "unsound", "failed", "timeout", "budget", "interrupted"]
+Stop = Literal["enough", "slower", "unsound", "failed", "timeout", "budget", "interrupted", "has_preset"]
 LEAST_TIMEOUT_S = 60.0
 _FIRST_STEPS_S = 120.0
 """The least wait for the second and third step, which may still compile or capture a graph."""

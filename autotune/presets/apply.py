@@ -7,7 +7,9 @@ from collections.abc import Container
 from pathlib import Path
 
 from autotune.hook import runtime, torch_settings
+from autotune.hook.put_back import APPLIED, SUSPENDED
 from autotune.presets.load import load_preset
+from autotune.records.config import Settings
 from autotune.records.preset import Preset
 
 _READ_AT_START = ("LD_", "MALLOC_", "GLIBC_", "TCMALLOC_", "PYTHON")
@@ -30,6 +32,7 @@ def apply(preset: Preset | str | Path) -> list[str]:
     for this process. It is set all the same, for the processes that this one starts.
     """
     settings = (preset if isinstance(preset, Preset) else load_preset(preset)).settings
+    settings = unless_suspended(settings)
     wanted = dict.fromkeys(settings.unset) | settings.env
     late = [
         f"{name} ({reason})"
@@ -56,6 +59,13 @@ def apply(preset: Preset | str | Path) -> list[str]:
     runtime.apply(dict(settings.python))
     torch_settings.apply(dict(settings.python))
     return list(settings.args)
+
+
+def unless_suspended(settings: Settings) -> Settings:
+    """Return the settings, or none in a job whose preset `verify` gives and withholds by itself."""
+    if "AUTOTUNE_PROBE" in os.environ:
+        os.environ[APPLIED] = "1"
+    return Settings() if SUSPENDED in os.environ else settings
 
 
 def is_read_early(name: str, value: str | None) -> bool:

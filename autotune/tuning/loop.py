@@ -10,7 +10,7 @@ from autotune.measure.outcome import Case, judge
 from autotune.measure.running_probe import RunningProbe
 from autotune.probe import prepared
 from autotune.records import history
-from autotune.records.launch import Slot
+from autotune.records.launch import ProbeSpec, Slot
 from autotune.records.parts import is_profiled
 from autotune.records.probe import LABELS, Probe, Role
 from autotune.records.study import Calibration
@@ -161,8 +161,11 @@ class Loop:
         study.begin(probe, session.domain.dimensions)
         self._tick()
         self._running[number] = self._latest = run
-        is_check = session.goal.mode == "check"
-        self._executor.start(slot, probe_spec(run, session.command, session.request, setup, study, is_check))
+        self._executor.start(slot, self._spec(run))
+
+    def _spec(self, run: RunningProbe) -> ProbeSpec:
+        session, is_check = self._session, self._session.goal.mode == "check"
+        return probe_spec(run, session.command, session.request, session.setup, self._study, is_check)
 
     def _poll(self) -> None:
         for event in self._executor.poll(_TICK_S):

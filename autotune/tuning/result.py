@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from autotune.evidence.slowdown import step_times
 from autotune.evidence.verdict import Conclusion
 from autotune.flags.conditions import facts_of
 from autotune.flags.config_fields import without_fields
@@ -30,6 +31,7 @@ from autotune.report.plan_notes import left_out, recipe_outcome, recipes_in
 from autotune.report.work_notes import launch_caveats, packing_advice, with_work
 from autotune.tuning.layouts import left_alone, mfu
 from autotune.tuning.session import Session
+from autotune.tuning.verifying.before import values_before
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ def result_of(session: Session) -> Result:
         parts=split,
         why=tuple(filter(None, (why, beyond, *packing_advice(setup), *recipes, *on_layout))),
         mfu=tuple(filter(None, shares)) if all(shares) else (),
+        step_times_s=step_times(probes, setup, config),
     )
     settings = flags.settings(config, setup.baseline_env)
     evidence = with_work(evidence, settings, config, pairs, planned, request)
@@ -122,6 +125,7 @@ def result_of(session: Session) -> Result:
         _set_fields(_without_paths(setup.calibration.stack)) if setup.calibration else {},
         _requirements(setup, described, config, evidence),
     )
+    preset = replace(preset, before=values_before(preset, setup)) if described else preset
     more = conclusion.probes_to_settle if conclusion.verdict == "unconfirmed" else None
     return Result(session.study.folder, preset, budget_to_settle(more, setup, spent) if more else None)
 

@@ -1,0 +1,1 @@
+"""Measuring a preset again, in a job that may have it already."""
