@@ -1,22 +1,20 @@
 """Searching, verifying and exporting from Python."""
 
-import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from optuna.samplers import BaseSampler
 
 from autotune.commands.reporting import findings_of
-from autotune.commands.scratch import scratch_study
 from autotune.commands.search import search
-from autotune.commands.verify import Verification, as_studied
+from autotune.commands.verify import MAX_SLOWDOWN, Asked, Verification, verify_each
 from autotune.commands.verify import verify as run_verify
 from autotune.errors import InputError, suggest
 from autotune.masking import mask
-from autotune.options import OPTIONS, request_of
+from autotune.options import OPTIONS, request_of, share
 from autotune.presets.exports.formats import export_preset
 from autotune.presets.load import load_preset
 from autotune.records.preset import Preset
@@ -42,24 +40,28 @@ def tune(command: Sequence[str] = (), *, study: str | Path | None = None, **opti
     ).preset
 
 
+@overload
+def verify(preset: Preset | str | Path, command: Sequence[str] = (), **options: Any) -> Verification: ...
+@overload
+def verify(preset: list[Any], command: Sequence[str] = (), **options: Any) -> list[Verification]: ...
 def verify(
-    preset: Preset | str | Path,
+    preset: Preset | str | Path | list[Any],
     command: Sequence[str] = (),
     *,
     study: str | Path | None = None,
+    max_slowdown: str | float = MAX_SLOWDOWN,
     **options: Any,
-) -> Verification:
-    """Measure a preset against today's baseline, as `autotune verify` does with the same options.
+) -> Verification | list[Verification]:
+    """Measure a preset against the job without it, as `autotune verify` does with the same options.
 
-    The result's `measured` is a preset with today's verdict and evidence, and `original` is the evidence that
-    the preset came with. `dead` gives the lines that do nothing now, and `changes` how the stack differs.
+    The result's `measured` is a preset with today's verdict and evidence, and `as_data()` gives what `--json`
+    prints. A list gives a list, in which one that could not run has an `error`. A single one raises instead.
     """
-    options, loaded = _checked("verify", "verify", command, options), _loaded(preset)
-    options["objective"] = options.get("objective") or (loaded.evidence and loaded.evidence.objective)
-    request = request_of(command, options)
-    request = request if isinstance(preset, Preset) else as_studied(preset, request)
-    with contextlib.nullcontext(Path(study)) if study else scratch_study("verify") as folder:
-        return run_verify(loaded, request, folder, Progress())
+    options, margin = _checked("verify", "verify", command, options), share(str(max_slowdown), "max_slowdown")
+    asked = Asked(command, options, margin, Path(study) if study else None)
+    if isinstance(preset, list):
+        return list(verify_each(preset, asked, Progress()))
+    return run_verify(preset, asked, Progress())
 
 
 def export(preset: Preset | str | Path, format: str) -> str:

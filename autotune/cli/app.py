@@ -43,11 +43,13 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _name in _COMMANDS:
-    _command = getattr(importlib.import_module(f"autotune.cli.{_name}"), _name)
+    _command = getattr(_module := importlib.import_module(f"autotune.cli.{_name}"), _name)
     if isinstance(_command, typer.Typer):
         app.add_typer(_command, name=_name)
     else:
-        app.command("list" if _name == "list_studies" else None)(_command)
+        app.command("list" if _name == "list_studies" else None, cls=getattr(_module, "Parser", None))(
+            _command
+        )
 
 
 def _print_version(wanted: bool) -> None:

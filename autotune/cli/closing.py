@@ -1,8 +1,8 @@
 """The result of a search or a verification, as it is printed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from autotune.cli.terminal import Whole
+from autotune.cli.terminal import Whole, table
 from autotune.commands.verify import DEFAULT_PROBES, Verification
 from autotune.records import units
 from autotune.records.objective import OBJECTIVES, ObjectiveName
@@ -12,6 +12,8 @@ from autotune.report.findings import Findings
 from autotune.report.savings import balance
 from autotune.study.store import Study
 from autotune.tuning.result import Result
+
+_STATUSES = {"no_gain": "no longer gains", "slower": "job is slower"}
 
 
 def closing_lines(result: Result) -> Iterator[str]:
@@ -30,13 +32,7 @@ def closing_lines(result: Result) -> Iterator[str]:
         yield _row("Candidate", _gain(Ratio(evidence.speedup, evidence.interval), evidence.objective))
     for name, text in findings.figures():
         yield _row(name, text.replace("\N{RIGHTWARDS ARROW}", "->"))
-    others = [
-        _gain(ratio, objective)
-        for objective in OBJECTIVES
-        if (ratio := evidence.others.get(objective)) and ratio.interval
-        if not ratio.interval[0] <= 1 <= ratio.interval[1]
-    ]
-    yield from _rows("Also", others)
+    yield from _rows("Also", _others(evidence))
     for name, text in balance(findings):
         yield _row(name, text)
     yield from _rows("Each flag", _flags(findings))
@@ -63,40 +59,64 @@ def _gain(ratio: Ratio, objective: ObjectiveName) -> str:
     return f"{gain} ({span or 'no interval'})".replace("\N{MINUS SIGN}", "-")
 
 
-def verification_lines(verification: Verification) -> Iterator[str]:
-    preset = verification.measured
+def verification_lines(one: Verification, lead: str = "") -> Iterator[str]:
+    preset, then = one.measured, one.original
     evidence = preset.evidence or Evidence()
-    yield from ("", evidence.summary.replace("Keep your defaults", "The preset does not gain here"), "")
-    figures = list(_figures(preset, evidence))
-    if (then := verification.original) and then.speedup:
-        other = f", in {OBJECTIVES[then.objective].quantity}" * (then.objective != evidence.objective)
-        original = _row("Originally", units.speedup(then.speedup, then.interval) + other)
-        figures.insert(1 if evidence.interval else 0, original)
-    yield from figures
-    for position, change in enumerate(verification.changes):
-        yield _row("" if position else "Stack", change)
-    for position, (name, reason) in enumerate(verification.dead.items()):
-        yield _row("" if position else "Dead lines", f"{name}: {reason}")
-    yield from _caveats(preset, evidence)
-    if preset.verdict == "unconfirmed" and preset.flags:
-        yield f"\nTo settle it, repeat this with --probes {max(DEFAULT_PROBES, 2 * evidence.probes + 1)}."
-
-
-def _figures(preset: Preset, evidence: Evidence) -> Iterator[str]:
+    summary = evidence.summary.replace("Keep your defaults", "The preset does not gain here")
+    yield from ("", lead + (summary if preset.verdict else "The study kept the job's defaults."))
+    if one.is_slower and one.slowdown:
+        yield f"The job has become slower than when it was tuned: {_change(one.slowdown)} in step time."
+    yield ""
     if evidence.speedup and evidence.interval:
         name = "Memory ratio" if OBJECTIVES[evidence.objective].is_memory else "Speed-up"
-        whose = ", for the best candidate" if preset.verdict == "no_gain" else ""
-        yield _row(name, units.speedup(evidence.speedup, evidence.interval) + whose)
+        yield _row(name, units.speedup(evidence.speedup, evidence.interval))
+    if then and then.speedup and preset.verdict:
+        other = f", in {OBJECTIVES[then.objective].quantity}" * (then.objective != evidence.objective)
+        yield _row("Originally", units.speedup(then.speedup, then.interval) + other)
+    if one.step_time_s:
+        earlier = one.original_step_time_s
+        since = f", and {units.duration(earlier, 4)} when tuned" if earlier else ""
+        yield _row("Step time", units.duration(one.step_time_s, 4) + since)
+    if one.slowdown:
+        yield _row("Since then", f"{_change(one.slowdown)} for the same work")
     if evidence.throughput:
         before, after = (units.rate(rate, evidence.work_unit) for rate in evidence.throughput)
         yield _row("Throughput", f"{after}, against the baseline's {before}")
     if evidence.mfu:
         against = f", against the baseline's {evidence.mfu[0]:.1%}" * (len(evidence.mfu) > 1)
         yield _row("MFU", f"{evidence.mfu[-1]:.1%} of the dense bf16 peak{against}")
-    for objective, other in OBJECTIVES.items():
-        if (ratio := evidence.others.get(objective)) and ratio.interval:
-            inverse = Ratio(1 / ratio.estimate, (1 / ratio.interval[1], 1 / ratio.interval[0]))
-            yield _row(other.quantity.capitalize(), _change(inverse))
+    yield from _rows("Also", _others(evidence))
+    yield from _rows("Put back", (units.assignment(*line) for line in one.put_back.items()))
+    yield from _rows(
+        "Job lacks", (name for name in preset.flags if one.put_back and name not in one.put_back)
+    )
+    yield from _rows("Stack", one.changes)
+    yield from _rows("Dead lines", (f"{name}: {reason}" for name, reason in one.dead.items()))
+    yield from _caveats(preset, evidence)
+    if preset.verdict == "unconfirmed" and preset.flags:
+        yield f"\nTo settle it, repeat this with --probes {max(DEFAULT_PROBES, 2 * evidence.probes + 1)}."
+
+
+def summary_table(done: Sequence[Verification]) -> Iterator[str]:
+    lines = [["Preset", "Result", "Speed-up", "Step time since tuned", "Changed"]]
+    for one in done:
+        evidence = one.measured.evidence or Evidence()
+        bounds = " [{:.3f}, {:.3f}]".format(*evidence.interval) if evidence.interval else ""
+        speedup = f"{evidence.speedup:.3f}x{bounds}" if evidence.speedup else "-"
+        changed = ", ".join(change.partition(" was ")[0] for change in one.changes)
+        status = _STATUSES.get(one.status, one.status.replace("_", " "))
+        lines.append([one.source, status, speedup, _change(one.slowdown) if one.slowdown else "-", changed])
+    return table(lines)
+
+
+def _others(evidence: Evidence) -> list[str]:
+    """Return the clear changes in what was not tuned."""
+    return [
+        _gain(ratio, objective)
+        for objective in OBJECTIVES
+        if (ratio := evidence.others.get(objective)) and ratio.interval
+        if not ratio.interval[0] <= 1 <= ratio.interval[1]
+    ]
 
 
 def _caveats(preset: Preset, evidence: Evidence) -> Iterator[str]:

@@ -1,206 +1,284 @@
-"""A preset against today's baseline: the confirmation alone."""
+"""A preset against the job without it: the confirmation alone, beside the launches that first gave it."""
 
+import contextlib
 import os
-import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from statistics import geometric_mean
+from typing import Any, Literal
 
-from autotune.config_files.copies import edit
-from autotune.config_files.values import as_text
-from autotune.errors import InputError
-from autotune.flags import compound
-from autotune.flags.catalogue import catalogue
-from autotune.flags.config_route import flags_in
-from autotune.flags.flag import LOSS_TOLERANCES
-from autotune.flags.narrow import Narrowed, dead_reason, inert_reason
-from autotune.masking import MASK
-from autotune.patch.arguments import are_in_force
-from autotune.presets.exports.scripts import STARTUP_VARIABLE, in_process_lines
+from autotune.commands.scratch import scratch_study
+from autotune.errors import AutotuneError, InputError, Interrupted
+from autotune.evidence.slowdown import is_slower, slowdown, step_times
+from autotune.masking import MASK, mask
+from autotune.options import request_of
+from autotune.presets.load import load_preset
 from autotune.probe.machine import stack_differences
-from autotune.records.config import Config, Dimension, Domain, Settings
-from autotune.records.preset import Evidence, Preset
-from autotune.records.stack import Stack
+from autotune.records.config import Config, Settings
+from autotune.records.preset import Evidence, Preset, Ratio
+from autotune.records.probe import Probe
 from autotune.records.study import Budget, Request, Setup
 from autotune.report.progress import Progress
 from autotune.search.goal import Goal
-from autotune.shell.placeholders import without_args
-from autotune.shell.switches import spans, spelling
 from autotune.study.store import Study
-from autotune.tuning.loop import Loop
+from autotune.tuning import identity
 from autotune.tuning.result import result_of
 from autotune.tuning.session import open_session
 from autotune.tuning.setup import check_request
+from autotune.tuning.verifying.before import values_stored
+from autotune.tuning.verifying.loop import VerifyingLoop
+from autotune.tuning.verifying.sides import Sides
 
+Status = Literal["confirmed", "unchanged", "no_gain", "slower", "could_not_tell", "could_not_run"]
+EXIT_CODES: dict[Status, int] = {
+    "could_not_run": 2,
+    "no_gain": 1,
+    "slower": 4,
+    "could_not_tell": 3,
+    "confirmed": 0,
+    "unchanged": 0,
+}
+"""Of several verifications, the one whose status comes first here gives the exit code."""
 DEFAULT_PROBES = 15
+MAX_SLOWDOWN = "2%"
 _HOW_IT_RAN = ("framework", "step_regex", "facts", "steps", "timeout_s", "caches", "nodes", "gpus_per_node")
-_ARGUMENTS = "arguments"
-_HAS_IT = "the baseline already has this"
+_OTHER_WORK = 0.1
 
 
 @dataclass(frozen=True)
 class Verification:
     measured: Preset
-    """Its verdict and evidence are today's."""
-    dead: dict[str, str]
+    """Its verdict and evidence are today's. It has no verdict if no two sides were compared."""
+    dead: dict[str, str] = field(default_factory=dict)
     """Lines of the preset that do nothing now, each with its reason."""
-    changes: list[str]
+    changes: list[str] = field(default_factory=list)
     """How the stack differs from the one that the preset was found on."""
     original: Evidence | None = None
     """The evidence that the preset came with."""
-
-
-class _Lines:
-    """A preset's lines as flags. They come from its settings, since a person may have edited those."""
-
-    def __init__(self, preset: Preset) -> None:
-        settings, evidence = preset.settings, preset.evidence
-        self._preset, self._settings = preset, settings
-        self._declared_work = evidence.work if evidence and evidence.work_source == "space" else None
-        self.config: Config = dict.fromkeys(settings.unset) | settings.env
-        self._flags = flags_in(preset, catalogue())
-        self.config |= catalogue().config_of(Settings(python=settings.python))
-        if settings.args:
-            self.config[_ARGUMENTS] = " ".join(settings.args)
-        self.config |= dict.fromkeys(settings.remove_args)
-        for file, keys in settings.files.items():
-            self.config |= {_line(file, key): as_text(value) for key, value in keys.items()}
-        self.dead: dict[str, str] = {}
-
-    def check(self, command: Sequence[str]) -> None:
-        """Note the edits that change nothing in this command, and raise InputError for a bad one."""
-        for switch in self._settings.remove_args:
-            if without_args(command, [switch]) == list(command):
-                self.dead[switch] = "the command does not have it, so it cannot be removed"
-        for file, keys in self._settings.files.items():
-            for key, value in keys.items():
-                if not edit(file, {key: value}, command, os.getcwd(), file == self._preset.trainers_file)[
-                    0
-                ].file.changed:
-                    self.dead[_line(file, key)] = _HAS_IT
-        self.config = {name: value for name, value in self.config.items() if name not in self.dead}
+    put_back: Config = field(default_factory=dict)
+    """The lines that the job has, each with the value that the baseline was given."""
+    step_time_s: float | None = None
+    """Today's, with the preset."""
+    original_step_time_s: float | None = None
+    slowdown: Ratio | None = None
+    """Today's step time over the original one, for the same work."""
+    is_slower: bool = False
+    source: str = ""
+    error: str = ""
+    """Why it could not run."""
 
     @property
-    def timers(self) -> Mapping[str, str]:
-        return {}
+    def status(self) -> Status:
+        verdict = self.measured.verdict
+        if self.error:
+            return "could_not_run"
+        if verdict == "no_gain":
+            return "no_gain"
+        if self.is_slower:
+            return "slower"
+        if verdict is None:
+            return "unchanged" if self.slowdown and self.slowdown.interval else "could_not_tell"
+        return "confirmed" if verdict == "improved" else "could_not_tell"
 
-    def watched(self) -> set[str]:
-        return {*self._settings.env, *self._settings.unset, STARTUP_VARIABLE}
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.status]
 
-    def settings(self, config: Config, baseline_env: Mapping[str, str]) -> Settings:
-        whole = self._settings
-        files = {
-            file: {key: value for key, value in keys.items() if _line(file, key) in config}
-            for file, keys in whole.files.items()
+    def as_data(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
+        now, then = self.measured.evidence or Evidence(), self.original or Evidence()
+        return {
+            "source": self.source,
+            "status": self.status,
+            "verdict": self.measured.verdict,
+            "speedup": now.speedup,
+            "interval": now.interval,
+            "pairs": now.pairs,
+            "original_speedup": then.speedup,
+            "original_interval": then.interval,
+            "step_time_s": self.step_time_s,
+            "original_step_time_s": self.original_step_time_s,
+            "slowdown": self.slowdown and self.slowdown.estimate,
+            "slowdown_interval": self.slowdown and self.slowdown.interval,
+            "is_slower": self.is_slower,
+            "changes": self.changes,
+            "put_back": self.put_back,
+            "dead": self.dead,
+            "caveats": now.caveats,
+            "probes": now.probes,
+            "gpu_hours": now.gpu_hours,
+            "error": self.error or None,
+            "exit_code": self.exit_code,
         }
-        return Settings(
-            {name: value for name, value in whole.env.items() if name in config},
-            tuple(name for name in whole.unset if name in config),
-            whole.args if _ARGUMENTS in config else (),
-            {name: value for name, value in whole.python.items() if f"python.{name}" in config},
-            tuple(switch for switch in whole.remove_args if switch in config),
-            {file: keys for file, keys in files.items() if keys},
-        )
-
-    def values_in(self, env: Mapping[str, str], argv: Sequence[str] | None) -> dict[str, str | None]:
-        values = {name: env.get(name) for name in self.watched()}
-        if argv is not None and self._settings.args:
-            arrived = set(map(spelling, self._settings.args)) <= set(map(spelling, argv))
-            values[_ARGUMENTS] = self.config[_ARGUMENTS] if arrived else None
-        for switch in self._settings.remove_args if argv is not None else ():
-            values[switch] = "true" if any(spans(shlex.split(switch), argv or ())) else None
-        return values
-
-    def work_of(self, config: Config, env: Mapping[str, str], argv: Sequence[str]) -> float | None:
-        return self._declared_work[bool(config)] if self._declared_work else None
-
-    def loss_tolerance(self, config: Config) -> float:
-        known: Config = {name: value for name, value in self._flags.items() if value is not None}
-        return max(LOSS_TOLERANCES["rounding"], catalogue().loss_tolerance(known))
-
-    def collection(self, config: Config, domain: Domain) -> tuple[int, int] | None:
-        given = catalogue().config_of(replace(self.settings(config, {}), unset=()))
-        return catalogue().collection(given, Domain(()))
-
-    def narrow(self, setup: Setup) -> Narrowed:
-        """Return the lines as a domain. Dead ones stay in, since the preset is tried as it stands."""
-        env, stack = setup.baseline_env, setup.calibration.stack if setup.calibration else Stack()
-        dimensions = []
-        for name, value in self.config.items():
-            if self._is_in_baseline(name, setup):
-                self.dead[name] = _HAS_IT
-                continue
-            before = "true" if name in self._settings.remove_args else env.get(name)
-            dimensions.append(Dimension(name, (before, value), before))
-            options = compound.options_in({name: value or ""}, name) if name == compound.ALLOCATOR else {}
-            for line in [f"{name}.{key}" for key in options] or [name] * (value is not None):
-                if reason := dead_reason(line, stack) or inert_reason(line, stack):
-                    self.dead[line] = reason
-        return Narrowed(Domain(tuple(dimensions)), {}, [])
-
-    def _is_in_baseline(self, name: str, setup: Setup) -> bool:
-        """Return whether the job has a line without our help, as it does once it has been patched."""
-        if name == _ARGUMENTS:
-            argv = setup.calibration and setup.calibration.argv
-            return bool(argv) and are_in_force(self._settings.args, argv or ())
-        if name.startswith("python."):
-            loaded = Path(setup.baseline_env.get(STARTUP_VARIABLE, "")).name  # a digest of the settings
-            return bool(loaded) and loaded in "".join(in_process_lines(self._preset, self._settings.python))
-        return name in self.watched() and setup.baseline_env.get(name) == self.config[name]
-
-    def nothing_to_verify(self) -> InputError:
-        reasons = "; ".join(f"{line}: {reason}" for line, reason in self.dead.items())
-        return InputError(
-            f"The preset changes nothing in this job, so there is nothing to verify ({reasons}). "
-            "If the job has been patched, give verify its form from before the patch."
-        )
 
 
-def as_studied(source: str | Path, request: Request) -> Request:
-    """Return the request, with what it leaves open about running the job taken from a study at `source`."""
-    if not (folder := Path(source).expanduser()).joinpath("study.json").is_file():
-        return request
-    setup = Study.open(folder).setup
-    if not setup or request.model or not setup.request.command:
-        return request
-    stored, blank = setup.request, Request()
-    is_own = folder.stat().st_uid == os.geteuid()  # another's study must not run a command or open a folder
-    names = [*_HOW_IT_RAN, *["allow_writes"] * is_own, *["job_steps"] * (request.objective == "job-time")]
-    if is_own and setup.cwd == os.getcwd() and not any(MASK in word for word in stored.command):
-        names.append("command")
-    if setup.described and not request.stack:
-        request = replace(request, stack=str(folder))
-    left_open = (name for name in names if getattr(request, name) == getattr(blank, name))
-    return replace(request, **{name: getattr(stored, name) for name in left_open})
+@dataclass(frozen=True)
+class Asked:
+    """What was given beside the presets."""
+
+    command: Sequence[str] | None
+    options: dict[str, Any]
+    max_slowdown: float
+    folder: Path | None
 
 
-def verify(preset: Preset, request: Request, folder: Path, progress: Progress) -> Verification:
-    lines = _Lines(preset)
-    if not lines.config:
+def verify_each(
+    sources: Sequence[Preset | str | Path], asked: Asked, progress: Progress
+) -> Iterator[Verification]:
+    """Yield a verification for each source. One that cannot run has an `error`, and the others go on."""
+    for number, source in enumerate(sources, 1):
+        name, own = _name(source), asked
+        if len(sources) > 1:
+            progress.note(f"Verifying {name} ({number} of {len(sources)}).")
+            own = replace(asked, folder=asked.folder and asked.folder / f"{number}-{Path(name).name}")
+        try:
+            yield verify(source, own, progress)
+        except Interrupted:
+            raise
+        except (AutotuneError, OSError) as error:
+            yield Verification(Preset(Settings()), source=name, error=mask(str(error)))
+
+
+def verify(source: Preset | str | Path, asked: Asked, progress: Progress) -> Verification:
+    preset = source if isinstance(source, Preset) else load_preset(source)
+    objective = asked.options.get("objective") or (preset.evidence and preset.evidence.objective)
+    request = request_of(asked.command, asked.options | {"objective": objective})
+    path = None if isinstance(source, Preset) else Path(source).expanduser().absolute()
+    study = Study.open(path) if path and (path / "study.json").is_file() else None
+    with contextlib.ExitStack() as cleanup:
+        folder = asked.folder.absolute() if asked.folder else cleanup.enter_context(scratch_study("verify"))
+        if study and study.setup and study.setup.space:
+            preset = _with_record(preset, study, study.setup)
+            request, place = _as_studied(request, study.folder, study.setup)
+            if place != os.getcwd():
+                progress.note(f"Running the study's command in {place}.")
+                cleanup.callback(os.chdir, os.getcwd())
+                os.chdir(place)
+        found = _measure(preset, _completed(request, preset), folder, asked.max_slowdown, progress, study)
+    return replace(found, source=_name(source))
+
+
+def _measure(
+    preset: Preset, request: Request, folder: Path, margin: float, progress: Progress, tuned: Study | None
+) -> Verification:
+    sides, then = Sides(preset), preset.evidence or Evidence()
+    if not (sides.config or any(then.step_times_s)):
         raise InputError("The preset changes nothing, so there is nothing to verify.")
-    request = _completed(request, preset)
     check_request(request)
-    lines.check(request.command)
-    if not lines.config:
-        raise lines.nothing_to_verify()
+    sides.read_files(request.command)
     with Study.acquire(folder) as study:
         if study.setup:
             raise InputError(f"{folder} already holds a study. Give verify a new folder.")
-        goal = Goal("verify", lines.config)
-        with open_session(study, request, lines, lines.narrow, goal, progress) as session:
-            Loop(session).run()
+        with open_session(
+            study, request, sides, sides.narrow, Goal("verify", sides.config), progress
+        ) as session:
+            VerifyingLoop(session, sides).run()
             session.save(state="finished")
-    if all(lines.dead.get(name) == _HAS_IT for name in lines.config):
-        raise lines.nothing_to_verify()
-    stack = asdict(session.setup.calibration.stack) if session.setup.calibration else {}
-    changes = stack_differences(preset.stack, stack)
+    setup, flags, dead = session.setup, session.goal.candidate, sides.dead | session.setup.dropped
+    if sides.config and not flags:
+        reasons = "; ".join(f"{line}: {reason}" for line, reason in dead.items())
+        raise InputError(
+            f"The preset changes nothing in this job, so there is nothing to verify ({reasons})."
+        )
+    if lost := sorted(sides.put_back.keys() & setup.dropped.keys()):
+        raise InputError(f"The job has {lost[0]}, and yet it was {setup.dropped[lost[0]]}.")
+    measured = result_of(session).preset
+    measured = replace(
+        measured, settings=sides.whole(measured.flags), verdict=measured.verdict if flags else None
+    )
+    now = step_times(study.probes, setup, flags)
+    scale = _work_scale(then, [p for p in study.probes if p.flags == flags and p.outcome == "ok"])
+    alike = [[seconds * scale for seconds in group] for group in now]
     return Verification(
-        result_of(session).preset, lines.dead | session.setup.dropped, changes, preset.evidence
+        measured,
+        dead,
+        _changes(preset, setup, tuned.setup if tuned else None),
+        preset.evidence,
+        sides.put_back,
+        _mean(now),
+        _mean(then.step_times_s),
+        slowdown(then.step_times_s, alike),
+        is_slower(then.step_times_s, alike, margin),
     )
 
 
-def _line(file: str, key: str) -> str:
-    return f"{file}:{key.lstrip('+')}"
+def _mean(groups: Sequence[Sequence[float]]) -> float | None:
+    return geometric_mean(groups[0]) if groups and groups[0] else None
+
+
+def _work_scale(then: Evidence, launches: Sequence[Probe]) -> float:
+    """Return the work of a step when the job was tuned over today's, or 1 if they are alike or not known.
+
+    A log that has only a rate gives step times on a scale of its own each time, which this takes out too.
+    """
+    work, seconds = next((p.work for p in reversed(launches) if p.work), None), _mean(then.step_times_s)
+    earlier = then.throughput[1] * seconds if then.throughput and seconds else then.work and then.work[1]
+    if not (work and earlier) or (work.source, work.unit) != (then.work_source, then.work_unit):
+        return 1.0
+    ratio = earlier / work.amount
+    return ratio if work.source == "rate" or abs(ratio - 1) > _OTHER_WORK else 1.0
+
+
+def _changes(preset: Preset, setup: Setup, tuned: Setup | None) -> list[str]:
+    """Return how the stack has changed, as the ranks saw it or, where they saw nothing, as the tuner did."""
+    now = asdict(setup.calibration.stack) if setup.calibration else {}
+    if tuned and not now.get("python"):
+        return stack_differences(asdict(tuned.machine), asdict(setup.machine))
+    old, new = (
+        dict(
+            pair.split("=", 1) for pair in stack.get("facts", {}).get("libraries", "").split() if "=" in pair
+        )
+        for stack in (preset.stack, now)
+    )
+    libraries = (name for name in old if new.get(name, old[name]) != old[name])
+    return [
+        *stack_differences(preset.stack, now),
+        *(f"{n} was {old[n]} and is now {new[n]}" for n in libraries),
+    ]
+
+
+def _name(source: Preset | str | Path) -> str:
+    return "preset" if isinstance(source, Preset) else str(source)
+
+
+def _with_record(preset: Preset, study: Study, setup: Setup) -> Preset:
+    """Return a study's preset with what an earlier release did not write into it."""
+    evidence = preset.evidence
+    if evidence and not evidence.step_times_s:
+        evidence = replace(evidence, step_times_s=step_times(study.probes, setup, preset.flags))
+    return replace(preset, evidence=evidence, before=values_stored(preset, setup) | preset.before)
+
+
+def _as_studied(request: Request, folder: Path, setup: Setup) -> tuple[Request, str]:
+    """Return the request with what it leaves open about running the job taken from a study, and its folder."""
+    stored, blank, place = setup.request, Request(), os.getcwd()
+    if request.model or not stored.command:
+        return request, place
+    is_own = folder.stat().st_uid == os.geteuid()  # another's study must not run a command or open a folder
+    names = [*_HOW_IT_RAN, *["allow_writes"] * is_own, *["job_steps"] * (request.objective == "job-time")]
+    if is_own and not request.command and not any(MASK in word for word in stored.command):
+        names, place = [*names, "command"], _jobs_folder(folder.resolve(), setup)
+    if setup.described and not request.stack:
+        request = replace(request, stack=str(folder))
+    elif request.stack and os.path.exists(request.stack):
+        request = replace(request, stack=os.path.abspath(request.stack))
+    left_open = (name for name in names if getattr(request, name) == getattr(blank, name))
+    return replace(request, **{name: getattr(stored, name) for name in left_open}), place
+
+
+def _jobs_folder(study: Path, setup: Setup) -> str:
+    """Return where a study's command runs: where it began, unless it has moved along with the job's files."""
+    own = [word for word in identity.scripts_in(setup.request.command) if word in setup.digests]
+    if own and not any(map(os.path.isabs, own)) and not study.is_relative_to(setup.cwd):
+        for parent in study.parents:
+            if all((parent / word).is_file() for word in own):
+                return str(parent)
+    if not os.path.isdir(setup.cwd):
+        raise InputError(
+            f"{study} began in {setup.cwd}, which is not here. Give the job's command after `--`."
+        )
+    return setup.cwd
 
 
 def _completed(request: Request, preset: Preset) -> Request:
