@@ -34,7 +34,7 @@ def test_list_finds_each_study_once_and_survives_a_damaged_one(said, tmp_path, u
         ("interrupted", None, 1),
         ("finished", "improved", 12),
     ]
-    assert re.search(r"(?m)^study +improved +1\.054x \[1\.052, 1\.056\] +12 ", shown := said("list"))
+    assert re.search(r"(?m)^study +improved +5\.1% \[5\.0, 5\.3\] +12 probes ", shown := said("list"))
     assert "broken/study.json is damaged" in shown
     assert [row["study"] for row in json.loads(said("list", "study", "--json"))] == ["study"]
 

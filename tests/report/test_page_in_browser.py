@@ -72,7 +72,7 @@ def test_charts_draw_what_was_measured(show):
     assert [len(heights(f"#steps figure:nth-child({side}) .stall")) for side in (1, 2)] == [3, 0]
     assert "NCCL_BUFFSIZE=1073741824" in page.inner_text("#failures")
     assert "No library reads it." in page.inner_text("#dropped")
-    assert "+2.9% to +5.2%" in page.inner_text("#flags")
+    assert "3.9% less step time\n2.8% to 4.9%" in page.inner_text("#flags")
     assert "61.00 GiB" in page.inner_text("#memory")
 
 

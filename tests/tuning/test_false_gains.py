@@ -221,7 +221,7 @@ def test_the_screen_explains_its_words_and_a_crash_and_flatters_nothing(search, 
     script = 'test "$BAD" && echo no such mode && exit 2; yes took 1 s | head -9'
     screen = search({"BAD": [1]}, ["sh", "-c", script], "--probes", 6, regex=REGEX).stderr
     for shown in (screen, cli("status", "study").stdout):
-        assert "its last line: no such mode)  Log: study/probes/000" in shown
+        assert "its last line: no such mode\n     Log: study/probes/000" in shown
         assert shown.count("(explore: ") == 1 and shown.index("(explore: ") < shown.index(" explore ")
     assert "best so far" not in screen
 

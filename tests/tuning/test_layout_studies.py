@@ -43,7 +43,7 @@ def test_a_layout_and_a_flag_are_found_shown_verified_and_held_to_their_size(cli
     flops = 64 * 4096 * (6 * weights + 6 * 24 * 4096 * 2048)
     assert found.evidence.mfu == pytest.approx([flops / (8 * 989e12 * s) for s in (3.2, 1.9)], rel=0.01)
     before, after = (f"{share:.1%}" for share in found.evidence.mfu)
-    assert f"MFU {after} of the dense bf16 peak, against the baseline's {before}" in closing
+    assert f"MFU {before} -> {after}" in closing
     page = (tmp_path / "study" / "report.html").read_text()
     assert f"{before} \N{RIGHTWARDS ARROW} {after}" in page and "TP2 DP4, micro-batch 2: " in page
 

@@ -68,7 +68,8 @@ def test_a_check_of_a_real_trainer_leaves_its_folder_byte_for_byte(cli, tmp_path
     before = state_of(tmp_path)
     done = cli("check", "--", sys.executable, "train.py")
     assert state_of(tmp_path) == before and "File guard   a private view" in done.stdout
-    assert (done.stdout + done.stderr).count(f"changes or deletes outputs/{names[0].partition('/')[0]}") == 1
+    named = "files in outputs." if names[1:] else f"outputs/{names[0]}"
+    assert (done.stdout + done.stderr).count(f"changes or deletes {named}") == 1
 
 
 def after(script, **plan):

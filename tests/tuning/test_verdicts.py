@@ -47,7 +47,7 @@ def test_flags_that_do_nothing_claim_no_gain(search, tmp_path, seed):
 def test_too_few_probes_end_unconfirmed_with_the_command_that_settles_it(search, cli, tmp_path):
     done = search({"FLAG_A": [1]}, job(speed={"FLAG_A=1": 0.9}), "--probes", 3)
     assert (preset(tmp_path)["verdict"], preset(tmp_path)["env"]) == ("unconfirmed", {"FLAG_A": "1"})
-    cli(*shlex.split(done.stdout.partition("To settle it: autotune ")[2]))
+    cli(*shlex.split(done.stdout.partition("To settle it: autotune ")[2].partition("\n")[0]))
     assert preset(tmp_path)["verdict"] == "improved"
 
 
