@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from typer.testing import CliRunner
+
+from autotune.cli.app import app
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -52,6 +55,20 @@ def require():
         return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
 
     return find
+
+
+@pytest.fixture
+def said(tmp_path, monkeypatch):
+    """Runs a command in this process, in the test's folder, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "110")
+
+    def run(*args):
+        done = CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return done.stdout
+
+    return run
 
 
 @pytest.fixture

@@ -42,7 +42,8 @@ def list_studies(
     else:
         heading = ("Study", "Result", "Gain [95%]", "Saves", "Cost", "Last probe", "Workload")
         print(*table([heading, *map(_cells, rows)], crop=True), sep="\n")
-        show(_totals(rows))
+        if totals := list(_totals(rows)):
+            show(["", *totals])
         show(row["error"] for row in rows if row["state"] == "unreadable")
 
 
@@ -99,12 +100,14 @@ def _totals(rows: list[dict[str, Any]]) -> Iterator[str]:
 
     saved = [row["savings"] for row in rows if row["savings"] and row["savings"].gpu_hours]
     if spent := sum(row["gpu_hours"] or 0 for row in rows):
-        yield f"\nAll searches cost {units.figure(spent)} GPU-hours."
+        yield f"All searches cost {units.figure(spent)} GPU-hours."
     if saved:
         amount = total([one.gpu_hours for one in saved]).text(" GPU-hours")
         yield f"With {units.counted(len(saved), 'confirmed gain')}, one run of each job saves {amount}."
     if priced := [one.money for one in saved if one.money]:
         whose = "That is" if len(priced) == len(saved) else f"The {len(priced)} with a price:"
         yield f"{whose} worth {total(priced).text()}."
+    if on_cpu := [row["savings"].hours for row in rows if row["savings"] and not row["savings"].gpu_hours]:
+        yield f"On CPU, one run of each job saves {total(on_cpu).text(' h')}."
     if unknown := sum(row["verdict"] == "improved" and not row["savings"] for row in rows):
         yield f"Not counted: {units.counted(unknown, 'confirmed gain')}. `autotune status STUDY` says why."

@@ -45,7 +45,7 @@ def new_words(probe: Probe, explained: set[str]) -> list[str]:
 def probe_lines(probe: Probe, speedup: float | None, width: int | None) -> Iterator[str]:
     """Yield a probe's line, with as many flags as fit in `width`, and then why it failed if it did."""
     seconds = probe.cost if probe.cost and probe.cost == probe.startup_s else probe.step_time_s
-    result = f"{probe.outcome:<6} {units.duration(seconds, 4):>8}" if seconds else probe.outcome
+    result = f"{probe.outcome:<6} {words.duration(seconds):>8}" if seconds else probe.outcome
     change = words.percent(1 / speedup - 1).replace("\N{MINUS SIGN}", "-") if speedup else ""
     line = f"{probe.number:>4} {probe.phase:<8} {result:<15} {change:>7}  "
     if probe.work and probe.throughput and probe.cost != seconds:  # or else the time says the same

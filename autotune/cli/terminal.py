@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
-_UNIT = re.compile(r"(?<=\d) (?=(?:ms|s|min|h|[MG]iB|GPU-hours)\b)")
+_UNIT = re.compile(r"(?<=\d) (?=(?:ms|s|min|h|[MG]iB|GPU-hours|GPUs|steps)\b)")
 _GLUE = "\ue000"  # stands for a space at which no line may break
 _LAST_COLUMN = re.compile(r".*  (?=\S)(?:- )?|[A-Z]\w{7}: |")
 _COMMAND = re.compile(r"^Command:|: autotune \w+ ")

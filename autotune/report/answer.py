@@ -30,7 +30,7 @@ def block(preset: Preset) -> list[str]:
             f"In {file}": [_key(file, key, value) for key, value in keys.items()]
             for file, keys in settings.files.items()
         },
-        "In its Python code, unless you use autotune's patch, run or export": [
+        "In its Python code, which patch and run do for you": [
             code_for(name, value) for name, value in settings.python.items()
         ],
     }
@@ -48,8 +48,9 @@ def next_command(findings: Findings, settle_with: str | None) -> tuple[str, str]
     scripts = [
         word for word in setup.request.command if word.endswith(SCRIPT_SUFFIXES) and word in setup.digests
     ]
-    if files := dict.fromkeys((*scripts, *preset.settings.files)):
-        base = "" if setup.cwd == os.getcwd() else setup.cwd
+    configs = [preset.trainers_file] * bool(preset.settings.args and preset.trainers_file)
+    if files := dict.fromkeys(map(os.path.normpath, (*scripts, *configs, *preset.settings.files))):
+        base = setup.cwd if os.path.isdir(setup.cwd) and not os.path.samefile(setup.cwd, ".") else ""
         return "Next", f"autotune patch {folder} {shlex.join(os.path.join(base, file) for file in files)}"
     return "Next", f"autotune export {folder} --format sh"
 

@@ -155,11 +155,17 @@ class Findings:
         costs = paired if self.pairs else [[p.cost for p in side if p.cost] for side in self.sides()]
         evidence = self.evidence
         rows = {
-            self.measure.capitalize(): [words.cost(_mean(side), self.objective) for side in costs if side],
+            self.measure.capitalize(): [
+                words.cost(_mean(side), self.objective) for side in costs if costs[0] and side
+            ],
             "Throughput": [units.rate(rate, evidence.work_unit) for rate in evidence.throughput or ()],
             "MFU": [f"{share:.1%}" for share in evidence.mfu],
         }
-        return [(name, " \N{RIGHTWARDS ARROW} ".join(sides)) for name, sides in rows.items() if sides]
+        return [
+            (name, " \N{RIGHTWARDS ARROW} ".join(sides) if sides[1:] else f"{sides[0]} (baseline)")
+            for name, sides in rows.items()
+            if sides
+        ]
 
     def changes(self) -> dict[int, float]:
         """By its number, how each timed probe's cost differs from that of the baseline that ran the same."""
@@ -228,8 +234,7 @@ class Findings:
         return rows
 
     def failures(self) -> list[FailureRow]:
-        ran = (p for p in self.probes if p.outcome in ("ok", "pruned") and p.phase != "screen")
-        sound = {item for probe in ran for item in probe.flags.items()}
+        sound = {item for p in self.probes if p.outcome in ("ok", "pruned") for item in p.flags.items()}
         rows = []
         for outcome, name in OUTCOMES.items():
             if probes := [probe for probe in self.probes if probe.outcome == outcome]:

@@ -30,7 +30,8 @@ def render_markdown(
     blocks.append(_fenced(setup.error, "text") if setup.error else "")
     rows = [*findings.figures(), *balance(findings)]
     blocks.append("\n".join(f"- **{label}:** {_prose(text)}" for label, text in rows))
-    blocks += map(_prose, (*findings.evidence.why, findings.on_copy(), *findings.warnings()))
+    blocks += map(_prose, (*findings.evidence.why, findings.on_copy()))
+    blocks += [f"> {_prose(warning)}" for warning in findings.warnings()]
 
     worth = [
         (_code(row.setting), gain + " (estimated)" * (not row.measured), span)
@@ -38,7 +39,7 @@ def render_markdown(
         if row.ratio
         for gain, span in [words.gain_text(row.ratio, findings.objective)]
     ]
-    blocks.append(_table(("Flag", "Against the rest without it", "95% interval"), worth))
+    blocks.append(_table(("Flag", "Its own gain", "95% interval"), worth))
     compared = [
         row
         for row in reversed(findings.comparisons())

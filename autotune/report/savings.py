@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from autotune.evidence.clock import misfit
 from autotune.records import history, units
 from autotune.report.findings import Findings
 
@@ -19,7 +20,7 @@ class Amount:
 
     def text(self, unit: str = "") -> str:
         low, high = map(units.figure, self.interval)
-        return f"{units.figure(self.estimate)}{unit} ({low} to {high})"
+        return f"{units.figure(self.estimate)}{unit} (95% interval {low} to {high})"
 
 
 @dataclass(frozen=True)
@@ -89,13 +90,17 @@ def _saved(findings: Findings) -> list[tuple[str, str]]:
     if not (saved := savings_of(findings)):
         return [("Saves", f"to count it: `autotune report {findings.folder} --job-steps N`")]
     run = f"in a run of {saved.job_steps:,} steps"
+    doubt = ". That takes the printed times for seconds, which the clock denies" * bool(
+        misfit(findings.pairs[0].baseline)
+    )
     if not saved.gpu_hours:
         in_minutes = abs(saved.hours.estimate) < 1
         time = saved.hours.times(60).text(" min") if in_minutes else saved.hours.text(" h")
-        return [("Saves", f"{time} {run}")]
-    lines = [("Saves", f"{saved.gpu_hours.text(' GPU-hours')} {run} on {units.counted(saved.gpus, 'GPU')}")]
+        return [("Saves", f"{time} {run}{doubt}")]
+    run += f" on {units.counted(saved.gpus, 'GPU')}"
+    lines = [("Saves", f"{saved.gpu_hours.text(' GPU-hours')} {run}{doubt}")]
     if saved.money:
-        lines.append(("Worth", f"{saved.money.text()}, at {saved.gpu_price:g} a GPU-hour"))
+        lines.append(("In money", f"{saved.money.text()}, at {saved.gpu_price:g} a GPU-hour"))
     return lines
 
 

@@ -5,13 +5,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from support.studies import made_up_study, with_text
+from support.studies_on_disk import write
 
-from autotune.presets.save import preset_yaml
+from autotune.errors import InputError
 from autotune.report import charts
 from autotune.report.findings import Findings
 from autotune.report.markdown import render_markdown
 from autotune.report.page import render_html
-from autotune.study.store import Study
 
 both_formats = pytest.mark.parametrize("render", [render_html, render_markdown])
 
@@ -99,16 +99,11 @@ def test_text_cannot_change_the_markdowns_structure(text):
     assert structure(render_markdown(*with_text(text))) == structure(render_markdown(*with_text("a")))
 
 
-def test_the_command(cli, tmp_path):
-    setup, probes, preset = made_up_study(explored=2)
-    with Study.acquire(tmp_path / "study") as study:
-        study.save(setup)
-        for probe in probes:
-            study.begin(replace(probe, outcome="running"), ())
-            study.finish(probe)
-        study.preset_path.write_text(preset_yaml(preset))
-    assert cli("report", "study").stdout == "study/report.html\n"
+def test_the_command(said, tmp_path):
+    write(tmp_path / "study", *made_up_study(explored=2))
+    assert said("report", "study") == "study/report.html\n"
     assert "<h1>5.8% less step time</h1>" in (tmp_path / "study/report.html").read_text()
-    cli("report", "study", "-o", "short.md")
-    assert cli("report", "study", "--format", "markdown").stdout == (tmp_path / "short.md").read_text()
-    assert "is not a study" in cli("report", "nowhere", code=2).stderr
+    said("report", "study", "-o", "short.md")
+    assert said("report", "study", "--format", "markdown") == (tmp_path / "short.md").read_text()
+    with pytest.raises(InputError, match="is not a study"):
+        said("report", "nowhere")

@@ -2,13 +2,26 @@
 
 from dataclasses import replace
 
+from autotune.presets.save import preset_yaml
 from autotune.records.config import Dimension
 from autotune.records.probe import Probe
 from autotune.records.stack import Stack
 from autotune.records.study import Request, Setup, Workload
+from autotune.study.store import Study
 
 SETUP = Setup(Request(command=("train",)), Workload(("train",)), {}, Stack(device="cpu"), {}, "/")
 DIMENSIONS = (Dimension("A", (None, "1", "2"), None), Dimension("B", ("x", "y"), "x"))
+
+
+def write(folder, setup, probes, preset):
+    with Study.acquire(folder) as study:
+        study.save(setup)
+        for probe in probes:
+            study.begin(replace(probe, outcome="running"), ())
+            if probe.outcome != "running":
+                study.finish(probe)
+        if preset:
+            study.preset_path.write_text(preset_yaml(preset))
 
 
 def begin(study, flags=None, dimensions=DIMENSIONS):
