@@ -12,7 +12,8 @@ from autotune.presets.load import load_preset
 from autotune.records import units
 from autotune.records.config import Settings
 from autotune.records.history import counted, gpu_hours
-from autotune.records.preset import Evidence, Preset
+from autotune.records.preset import Evidence, Preset, Ratio
+from autotune.report.words import gain_text
 from autotune.study.store import Study
 
 Row = tuple[str, str, str]
@@ -42,7 +43,7 @@ def comparison(first: Path, second: Path) -> tuple[list[list[Row]], list[str]]:
     remarks = []
     if all(preset.evidence and preset.evidence.speedup for preset, _ in sides):
         remarks.append(
-            "Each speed-up is over that side's own baseline, so the two do not rank the presets. "
+            "Each gain is over that side's own baseline, so the two do not rank the presets. "
             "For that, run `autotune verify` with each on one job."
         )
     return sections, remarks
@@ -75,10 +76,14 @@ def _rows(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[Row]:
 def _result(preset: Preset, verdict: str) -> dict[str, Any]:
     if not (evidence := preset.evidence):
         return {"verdict": verdict}
+    gain = None
+    if evidence.speedup:
+        figure, span = gain_text(Ratio(evidence.speedup, evidence.interval), evidence.objective)
+        gain = f"{figure} ({span or 'no interval'})"
     return {
         "verdict": verdict,
         "objective": evidence.objective,
-        "speed-up": evidence.speedup and units.speedup(evidence.speedup, evidence.interval),
+        "gain": gain,
         "MFU": f"{evidence.mfu[-1]:.1%}" if evidence.mfu else None,
         "probes": evidence.probes,
         "GPU-hours": f"{evidence.gpu_hours:,.2f}" if evidence.gpu_hours else None,

@@ -49,7 +49,7 @@ def test_list_of_an_empty_or_missing_folder(said, tmp_path):
 def test_compare_marks_what_differs(said, tmp_path):
     shown = said("compare", "study", "preset.yaml")
     assert re.search(r"(?m)^ +verdict +improved +improved$", shown)
-    assert re.search(r"(?m)^\* +speed-up +1\.054x .* 1\.062x ", shown) and "own baseline" in shown
+    assert re.search(r"(?m)^\* +gain +5\.1% less step time .* 5\.8% less ", shown) and "own baseline" in shown
     assert re.search(r"(?m)^\* +MALLOC_MMAP_THRESHOLD_ +- +unset$", shown)
     assert re.search(r"(?m)^\* +args +- +--attention-backend fused$", shown)
     assert not re.search(r"(?m)^\*  ", said("compare", "study", "study/preset.yaml"))

@@ -7,6 +7,7 @@ import pytest
 from support.searches import preset, probes
 
 from autotune.presets.load import load_preset
+from autotune.study.store import Study
 
 SCRIPT = Path(__file__).parents[1] / "support" / "layout_job.py"
 MODEL = (
@@ -67,3 +68,12 @@ def test_a_job_with_the_best_layout_learns_how_many_were_launched_until_all_are(
 
     closing = said(cli("resume", "study", "--probes", 24))
     assert "Keep your defaults" in closing and "was launched: 5 in all (2 failed)" in closing
+
+
+def test_a_kept_layout_in_which_no_flag_is_left_is_not_called_an_empty_search(cli, tmp_path):
+    (tmp_path / "space.yaml").write_text(LAYOUTS.format([2, 8], [2]) + "  FLAG: {values: [1], when: {tp: 8}}")
+    options = ["--study", "study", "--space", "space.yaml", "--stack", "8xh100", "--probes", 12]
+    closing = said(cli("search", *options, *job(2, 2)))
+    assert Study.open(tmp_path / "study").setup.layout == {}
+    assert "no layout that was launched clearly beat the job's own" in closing
+    assert "no flags to try" not in closing and "other flags were searched" not in closing
