@@ -38,6 +38,15 @@ _SETTING = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]{1,80})["']?\]?(?:[ \t]*[:=][ \t]*|(?<=token|y-key|y_key) +)"""
     r"""(?:(?P<quote>["'])(?P<quoted>[^\n]{1,4096}?)(?P=quote)|(?=(?P<plain>[^\s"',;{}\[\]]{1,4096})))"""
 )
+_KEY_LINE = re.compile(
+    rf"""{_NAME}["']?\]?[ \t]*(?::|=(?=\s)|(?<=\s)=)[ \t]*(?P<secret>[^\s$#{{][^\r\n]*|(?=\r?$))""",
+    re.I | re.M,
+)
+_LOGIN = re.compile(
+    r"\b(?:login|sshpass|mysql|redis-cli|configure set|config set)[ \t]+(?P<secret>[^\r\n]*)"
+    r"|^(?P<quoted>[^#|\r\n]*)(?=\|[^|\r\n]*\blogin\b)"
+)
+_IN_FILES = re.compile(r"""(?:\s-u|--user)[ =]?["']?[^\s:]+:(?P<secret>\S+)|/hooks\.[\w.]+/(?P<quoted>\S+)""")
 _LEAST_KNOWN = 6
 """A shorter secret is masked only beside its name, since it would also match ordinary text."""
 
@@ -45,6 +54,33 @@ _LEAST_KNOWN = 6
 def mask(text: str) -> str:
     """Return the text with each secret in it, those of this process's environment too, replaced by `***`."""
     return mask_known(_blank(text, _spans(text)), _own_secrets())
+
+
+def mask_file(text: str) -> str:
+    """Return a script or config file masked as by `mask`, with as many lines as it had.
+
+    It also hides the value of a secret's key, with the more deeply indented lines below it, and what a
+    command that logs in is given.
+    """
+    lines, hidden_below, quotes = [], None, ""
+    known = [secret for secret in secrets_in_settings(text) if "\n" not in secret]
+    for line in text.split("\n"):
+        indent = len(line) - len(line.lstrip())
+        if quotes or (hidden_below is not None and (indent > hidden_below or not line.strip())):
+            spans, quotes = (
+                [(indent, len(line.rstrip()))] if line.strip() else [],
+                "" if quotes in line else quotes,
+            )
+        else:
+            key = _KEY_LINE.search(line) if _HINT.search(line) else None
+            key = key if key and not _is_harmless(key, key["secret"].strip("\"', ")) else None
+            commands = (found for pattern in (_LOGIN, _IN_FILES) for found in pattern.finditer(line))
+            spans = [found.span(found.lastgroup or 0) for found in commands]
+            spans += [key.span("secret")] if key and key["secret"] else []
+            hidden_below = indent if key or (_LOGIN.search(line) and line.endswith("\\")) else None
+            quotes = next((mark for mark in ('"""', "'''") if key and line.count(mark) == 1), "")
+        lines.append(_blank(line, sorted([*spans, *_spans(line)])))
+    return mask_known("\n".join(lines), [*known, *(each for each in _own_secrets() if "\n" not in each)])
 
 
 def mask_command(command: Sequence[str]) -> tuple[str, ...]:
