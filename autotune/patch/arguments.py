@@ -32,6 +32,13 @@ class Argument:
         dashes, name = self.name[:2], self.name[2:]
         return re.escape(dashes) + "[-_]".join(map(re.escape, re.split("[-_]", name)))
 
+    @property
+    def opposite(self) -> str:
+        """A regular expression for the switch that undoes it, as `--a.no-b` does `--a.b`."""
+        group, name = re.findall(r"(-*(?:.*\.)?)(.*)", self.name)[0]
+        other = name[3:] if re.match("no[-_]", name) else f"no-{name}"
+        return Argument((group + other,)).pattern
+
     def __str__(self) -> str:
         return " ".join(self.words)
 

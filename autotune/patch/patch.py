@@ -1,24 +1,30 @@
-"""Deciding which of a user's files takes each setting of a preset, and showing the changes."""
+"""Deciding which of a user's files takes each setting of a preset."""
 
-import difflib
-import os
 import re
-import stat
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import shlex
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from autotune.config_files.documents import ABSENT, LANGUAGES, ConfigFile
+from autotune.config_files.documents import LANGUAGES, ConfigFile
 from autotune.config_files.mentions import overrides
-from autotune.config_files.values import as_text, typed_like
+from autotune.config_files.values import as_text
 from autotune.errors import InputError
-from autotune.files import EditedText, write_bytes
+from autotune.files import EditedText
+from autotune.patch import configs, env_files
+from autotune.patch.argument_goals import ArgumentGoal
 from autotune.patch.arguments import Argument, split_arguments
+from autotune.patch.diff import diff
+from autotune.patch.measured import MeasuredJob
 from autotune.patch.scripts import ScriptEditor
 from autotune.presets.exports.scripts import in_process_lines, with_frameworks_gc
 from autotune.presets.requirements import check_script
+from autotune.presets.users_files import replace_all
+from autotune.probe.frameworks import prepare
 from autotune.records.preset import Preset
+from autotune.shell.wrappers import DEEPSPEED
 
 _NO_SCRIPT = "Give the script that starts the job as a FILE."
 _OTHER_LANGUAGE = re.compile(r"#![^\n]*\b(?:python[\d.]*|t?csh|fish|perl)\b")
@@ -27,142 +33,189 @@ _OTHER_LANGUAGE = re.compile(r"#![^\n]*\b(?:python[\d.]*|t?csh|fish|perl)\b")
 @dataclass
 class Patch:
     files: list[EditedText] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    not_placed: list[str] = field(default_factory=list)
+    """For each setting that is left out: which, why, and what to do by hand."""
+    notes: list[str] = field(default_factory=list)
 
-    def leave_out(self, what: Sequence[object], reason: str) -> None:
-        if what:
-            self.warnings.append(f"Not placed: {', '.join(map(str, what))}. {reason}")
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys([*self.notes, *self.not_placed]))
+
+    def leave_out(self, what: object, reasons: Iterable[str]) -> None:
+        self.not_placed += [f"Not placed: {what}. {reason}" for reason in reasons if reason]
 
     def diff(self) -> str:
-        return "".join(line for file in self.files for line in _diff(file))
+        return "".join(map(diff, self.files))
 
-    def write(self) -> None:
-        changed = [file for file in self.files if file.changed]
-        for file in changed:
-            if not (os.access(file.path, os.W_OK) and os.access(file.path.resolve().parent, os.W_OK)):
-                raise InputError(f"{file.path} or its folder is read-only. No file was changed.")
-        for file in changed:
-            write_bytes(file.path, file.data(), stat.S_IMODE(file.path.stat().st_mode))
+    def write(self) -> dict[Path, Path]:
+        """Change all of the files or none, and return where the old content of each is kept."""
+        return replace_all({file.path: file.data() for file in self.files if file.changed})
 
 
-def patch(preset: Preset, paths: Sequence[Path]) -> Patch:
-    """Return the files with the preset in them, in memory."""
-    result = Patch()
-    configs: list[ConfigFile] = []
-    scripts: list[EditedText] = []
-    for path in {path.resolve(): path for path in paths}.values():
-        file = EditedText(path)
+def patch(preset: Preset, paths: Sequence[Path], trainer: str = "") -> Patch:
+    """Return the files with the preset in them, in memory. `trainer` names the program that trains."""
+    return _Placer(preset, paths, MeasuredJob(preset, trainer)).place()
+
+
+class _Placer:
+    def __init__(self, preset: Preset, paths: Sequence[Path], job: MeasuredJob) -> None:
+        self._preset, self._job, self._result = preset, job, Patch()
+        self._configs: list[ConfigFile] = []
+        self._lists: list[EditedText] = []
+        self._scripts: list[ScriptEditor] = []
+        for path in paths:
+            file = EditedText(path)
+            if not any(path.samefile(other.path) for other in self._result.files):
+                self._result.files.append(self._take(file))
+        for outer in list(self._scripts):  # the inner script has the last word, so the settings go there
+            for inner in (
+                each for each in self._scripts if each.file.path.name == outer.inner and each is not outer
+            ):
+                inner.given += [word.text for run in outer.trainers for word in run.words[1:]]
+                self._scripts = [each for each in self._scripts if each is not outer]
+        self._launchers = [script for script in self._scripts if script.starts_job]
+        self._runs = [run for script in self._launchers for run in script.trainers]
+        documents = [config for config in self._configs if not config.is_python and not self._writer(config)]
+        self._own = configs.trainers_files(documents, self._runs, preset.trainers_file)
+
+    def place(self) -> Patch:
+        result, preset = self._result, self._with_own_gc()
+        settings = preset.settings
+        for name, keys in settings.files.items():
+            self._place_keys(name, keys)
+        for switch in settings.remove_args:
+            result.leave_out(f"the removal of {switch}", self._remove(switch))
+        for argument in split_arguments(settings.args):
+            result.leave_out(argument, self._place_argument(argument))
+        closed = (DEEPSPEED,) if any(file.path.name == ".deepspeed_env" for file in self._lists) else ()
+        for name, value in (dict.fromkeys(settings.unset) | settings.env).items():
+            reasons = [script.set_variable(name, value, closed) for script in self._scripts]
+            reasons += [env_files.set_line(file, name, value) for file in self._lists]
+            result.leave_out(f"unset {name}" if value is None else name, reasons or [_NO_SCRIPT])
+        if settings.python:
+            lines = in_process_lines(preset, settings.python)
+            reasons = [script.set_block(lines) for script in self._launchers or self._scripts]
+            result.leave_out(", ".join(f"python.{name}" for name in settings.python), reasons or [_NO_SCRIPT])
+        result.notes += [note for script in self._scripts for note in script.notes]
+        return result
+
+    def _take(self, file: EditedText) -> EditedText:
+        path = file.path
         is_config = path.suffix.lower() in LANGUAGES or re.match(r'\s*\{\s*"', file.text)
-        if is_config and (
-            path.suffix != ".py" or any(name.endswith(".py") for name in preset.settings.files)
-        ):
-            configs.append(ConfigFile(path))
-            file = configs[-1].file
-        elif path.suffix.lower() in (".py", ".csh", ".ini", ".cfg") or _OTHER_LANGUAGE.match(file.text):
+        has_constants = any(name.endswith(".py") for name in self._preset.settings.files)
+        if is_config and (path.suffix != ".py" or has_constants):
+            self._configs.append(ConfigFile(path))
+            return self._configs[-1].file
+        if path.suffix.lower() in (".py", ".csh", ".ini", ".cfg") or _OTHER_LANGUAGE.match(file.text):
             advice = "The preset sets no constant of a Python file. For a recipe, see `autotune export`."
             raise InputError(f"{path} is neither a shell script nor a JSON, YAML or TOML file. {advice}")
+        check_script(self._preset, path, file.text)
+        if env_files.is_list(file):
+            self._lists.append(file)
         else:
-            check_script(preset, path, file.text)
-            scripts.append(file)
-        result.files.append(file)
+            self._scripts.append(ScriptEditor(file, self._job))
+        return file
 
-    for name, keys in preset.settings.files.items():
-        alike = [config for config in configs if config.is_python == name.endswith(".py")]
-        _place_keys(result, name, keys, alike, preset)
-    configs = [config for config in configs if not config.is_python]  # an argument is not a constant
-    preset = with_frameworks_gc(preset) if scripts else preset
-    settings, arguments = preset.settings, split_arguments(preset.settings.args)
-    left = [_place_in_script(result, preset, file) for file in scripts]
-    if not scripts:
-        variables = [*settings.env, *(f"unset {name}" for name in settings.unset)]
-        result.leave_out([*variables, *(f"python.{name}" for name in settings.python)], _NO_SCRIPT)
-    for argument in arguments:
-        if all(argument in unplaced for unplaced in left) and not _as_key(result, argument, configs, preset):
-            result.leave_out([argument], "Add it to the job's command." if scripts else _NO_SCRIPT)
-    for switch in settings.remove_args:
-        if all(switch in unplaced for unplaced in left):
-            result.leave_out([f"the removal of {switch}"], "Take it out of the job's command.")
-    return result
-
-
-def _place_keys(
-    result: Patch, name: str, keys: dict[str, Any], configs: list[ConfigFile], preset: Preset
-) -> None:
-    """Set the keys that a preset has for the config file `name`.
-
-    They go into that very file if it was given, or else into the files with the same base name. Failing that,
-    they go into any file that has one of the keys and that the preset does not name otherwise.
-    """
-    named = {Path(file).name for file in preset.settings.files}
-    targets = (
-        [config for config in configs if config.file.path.resolve() == Path(name).resolve()]
-        or [config for config in configs if config.file.path.name == Path(name).name]
-        or [c for c in configs if c.file.path.name not in named and any(map(c.has, keys))]
-    )
-    if not targets:
-        listed = [f"{key.lstrip('+')}={as_text(value)}" for key, value in keys.items()]
-        result.leave_out(listed, f"Give {name} as a FILE.")
-    for config in targets:
-        for key, value in keys.items():
-            try:
-                config.set(key, value)
-            except InputError as error:
-                result.leave_out([f"{key.lstrip('+')}={as_text(value)}"], str(error))
-
-
-def _place_in_script(result: Patch, preset: Preset, file: EditedText) -> list[object]:
-    """Edit a script, and return the arguments and removals that it has no place for."""
-    settings, command = preset.settings, " ".join(preset.workload.get("command", ()))
-    clues = [*re.findall(r"[\w.-]+\.(?:py|sh)\b", command), *settings.files]
-    script = ScriptEditor(file.text, file.path.name, [clue for clue in clues if clue != file.path.name])
-    stuck = [name for name, value in settings.env.items() if not script.set_variable(name, value)]
-    stuck += [f"unset {name}" for name in settings.unset if not script.unset_variable(name)]
-    result.leave_out(stuck, f"{file.path} sets it inside a longer word, so change it by hand.")
-    if sealed := [name for name in settings.env if script.may_seal(name)]:
-        result.warnings.append(
-            f"{file.path} starts the job in a container or with a list for --export. "
-            f"Name {', '.join(sealed)} there too, as with --container-env, -e or --export."
+    def _with_own_gc(self) -> Preset:
+        """Return the preset with the framework's own options in place of `gc_interval`, if it has any."""
+        preset, python = self._preset, dict(self._preset.settings.python)
+        if "gc_interval" not in python or not self._launchers:
+            return preset
+        framework = {**preset.workload.get("facts", {}), **preset.stack.get("facts", {})}.get("framework")
+        if self._runs and not framework:
+            framework = prepare(["python", *map(str, self._runs[0].words)], None).facts.get("framework")
+        if framework != "megatron-bridge":
+            return with_frameworks_gc(preset, framework)
+        own = ("train.manual_gc=true", f"train.manual_gc_interval={python.pop('gc_interval')}")
+        return replace(
+            preset, settings=replace(preset.settings, args=(*preset.settings.args, *own), python=python)
         )
-    left: list[object] = [switch for switch in settings.remove_args if not script.remove_switch(switch)]
-    left += [argument for argument in split_arguments(settings.args) if not script.set_argument(argument)]
-    if settings.python and script.is_env_file:
-        result.leave_out([f"python.{name}" for name in settings.python], _NO_SCRIPT)
-    elif settings.python:
-        script.set_block(in_process_lines(preset, settings.python))
-    file.text = script.text
-    if settings.env or settings.unset or settings.python or settings.args:
-        result.warnings += script.doubts
-    return left
 
+    def _writer(self, config: ConfigFile) -> Path | None:
+        """Return the script that writes a file anew, which would undo an edit."""
+        return next((each.file.path for each in self._scripts if config.file.path.name in each.written), None)
 
-def _as_key(result: Patch, argument: Argument, configs: list[ConfigFile], preset: Preset) -> bool:
-    """Set the key that `a.b=1` or `--a.b 1` overrides, and return whether a config file took it."""
-    name, values = argument.name.lstrip("-+"), argument.values or ("true",)
-    keys = [name, name.replace("-", "_")]
-    found = [(config, key) for config in configs for key in keys if config.has(key)]
-    if not found and argument.name.startswith("+") and len(configs) == 1:
-        found = [(configs[0], f"+{name}")]
-    if not found and name in preset.stack.get("facts", {}).get("options", "").split():
-        own = (config for config in configs if config.file.path.name == Path(preset.trainers_file).name)
-        found = [(config, f"+{name}") for config in own]  # its parser is known to take the key
-    if not found or len(values) > 1:
-        return False
-    config, key = found[0]
-    try:
-        present = config.get(key)
-        config.set(key, typed_like(None if present is ABSENT else present, values[0]))
-    except (ValueError, InputError):
-        return False
-    command = preset.workload.get("command", ())
-    if overrides(name, command) or argument.name in command:
-        result.warnings.append(f"The command sets {name} too, which beats {config.name}. Take it out there.")
-    return True
+    def _place_keys(self, name: str, keys: dict[str, Any]) -> None:
+        """Set the keys that a preset has for the config file `name`.
 
+        They go into that very file if it was given, or else into the files with the same base name. Failing
+        that, they go into the one file that has any of the keys and that the preset does not name otherwise.
+        """
+        alike = [config for config in self._configs if config.is_python == name.endswith(".py")]
+        named = {Path(file).name for file in self._preset.settings.files}
+        others = [c for c in alike if c.file.path.name not in named and any(map(c.has, keys))]
+        targets = (
+            [config for config in alike if config.file.path.resolve() == Path(name).resolve()]
+            or [config for config in alike if config.file.path.name == Path(name).name]
+            or others[: len(others) == 1]
+        )
+        for key, value in keys.items():
+            reasons = [self._set(config, key, value) for config in targets] or [f"Give {name} as a FILE."]
+            self._result.leave_out(f"{key.lstrip('+')}={as_text(value)}", reasons)
 
-def _diff(file: EditedText) -> Iterator[str]:
-    before, after = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (file.original, file.text))
-    for number, line in enumerate(difflib.unified_diff(before, after, str(file.path), str(file.path))):
-        if not line.endswith("\n"):
-            yield f"{line}\n\\ No newline at end of file\n"
-        else:
-            yield line if number < 2 or line.startswith("@@") else file.with_line_ends(line)
+    def _set(self, config: ConfigFile, key: str, value: Any) -> str:
+        if writer := self._writer(config):
+            return f"{writer} writes {config.name} anew each time. Change the key there."
+        plain, runs = key.lstrip("+"), [run for run in self._runs if configs.is_named(config, run)]
+        for argument in (Argument((f"--{plain}", as_text(value))), Argument((f"{plain}={as_text(value)}",))):
+            if any(map(ArgumentGoal(argument).mentions, runs)):  # which beats the file
+                if refusal := next(
+                    filter(None, (s.set_argument(argument, True) for s in self._launchers)), ""
+                ):
+                    return refusal
+        try:
+            config.set(key, value)
+        except InputError as error:
+            return str(error)
+        return ""
+
+    def _place_argument(self, argument: Argument) -> list[str]:
+        """Set the key that an argument overrides, if the trainer's own file has it, and else the argument."""
+        holders = [(config, key) for config in self._own if (key := configs.key_in(config, argument))]
+        in_file = len(holders) == 1 and configs.set_key(*holders[0], argument)
+        reasons = [script.set_argument(argument, in_file) for script in self._launchers]
+        if not in_file and not holders and (any(reasons) or not reasons) and self._add_key(argument):
+            in_file, reasons = True, [script.set_argument(argument, True) for script in self._launchers]
+        name = argument.name.lstrip("-+")
+        if not self._launchers and not in_file:
+            return [
+                f"{' and '.join(config.name for config, _ in holders)} both have it. Give only the trainer's own."
+                if holders[1:]
+                else _NO_SCRIPT
+            ]
+        if not self._launchers and (overrides(name, self._job.command) or argument.name in self._job.command):
+            self._result.notes.append(
+                f"The command sets {name} too, which beats the file. Take it out there."
+            )
+        for config in (config for config in self._configs if not config.is_python):
+            key = configs.key_in(config, argument)
+            if key and as_text(config.get(key)).lower() not in (
+                "auto",
+                *map(str.lower, argument.values or ["true"]),
+            ):
+                self._result.notes.append(f"{config.name} has {key} too, and keeps its value.")
+        return reasons
+
+    def _add_key(self, argument: Argument) -> bool:
+        """Add a key to the trainer's one file, if Hydra's `+` or the trainer's parser says that it may be."""
+        name = argument.name.lstrip("-+")
+        options = self._preset.stack.get("facts", {}).get("options", "").split()
+        may_add = (argument.name.startswith("+") or name in options) and len(argument.values) < 2
+        return may_add and len(self._own) == 1 and configs.set_key(self._own[0], f"+{name}", argument)
+
+    def _remove(self, switch: str) -> list[str]:
+        reasons = [script.remove_switch(switch) for script in self._launchers]
+        argument = Argument(tuple(shlex.split(switch)))
+        if argument.values or any(script.has_switch(switch) for script in self._launchers):
+            return reasons or [_NO_SCRIPT]
+        # No command has the switch, so it is on only if the trainer's own file turns it on.
+        for config in self._own:
+            if (key := configs.key_in(config, argument)) and isinstance(config.get(key), bool):
+                return [*reasons, self._set(config, key, False)]
+        for script in self._launchers:
+            for name in (name for run in script.trainers for name in configs.own_files(run)):
+                with suppress(InputError):
+                    config = ConfigFile(script.file.path.parent / name)
+                    if (key := configs.key_in(config, argument)) and config.get(key) is True:
+                        return [f"{name} turns it on, so give that file too."]
+        return reasons or [_NO_SCRIPT]

@@ -1,14 +1,13 @@
 """Writing an export to a file without losing what a user had there."""
 
 import hashlib
-import shutil
-from itertools import count
 from pathlib import Path
 
 from autotune.errors import InputError
 from autotune.files import read_text, write_text
 from autotune.presets.load import load_preset
 from autotune.presets.save import preset_json, preset_yaml
+from autotune.presets.users_files import replace_all
 
 _SIGNATURE = "# Written by `autotune export`: "
 
@@ -23,18 +22,13 @@ def signed(text: str) -> str:
 
 def save_export(path: Path, text: str) -> Path | None:
     """Write an export, and return where the file that it replaces is kept, if that was a user's."""
-    kept = None
-    if path.is_file() and path.stat().st_size and not _is_export(path, text):
-        names = (path.with_name(f"{path.name}.bak{f'.{n}' if n else ''}") for n in count())
-        kept = next(name for name in names if not (name.exists() or name.is_symlink()))
-        try:
-            shutil.copy2(path, kept)
-        except OSError as error:
-            raise InputError(
-                f"Cannot keep a copy of {path}, so it is left alone: {error.strerror}."
-            ) from None
-    write_text(path, text)
-    return kept
+    if not path.is_file():
+        write_text(path, text)
+        return None
+    if not path.stat().st_mode & 0o222:  # which would not stop root
+        raise InputError(f"{path} is read-only, so it is left alone.")
+    is_users = bool(path.stat().st_size) and not _is_export(path, text)
+    return replace_all({path: text.encode(errors="surrogateescape")}, keep_copies=is_users).get(path)
 
 
 def _is_export(path: Path, new: str) -> bool:

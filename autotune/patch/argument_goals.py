@@ -1,0 +1,228 @@
+"""The goals that the trainer is given an argument, or is not given a switch."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from autotune.patch.arguments import Argument
+from autotune.patch.search import Edit, Goal, Script, insertions, removals, replacements
+from autotune.probe.frameworks.reach import SUBCOMMAND
+from autotune.scalars import boolean
+from autotune.shell.interpreter import Run
+from autotune.shell.scanner import NAME
+from autotune.shell.switches import OVERRIDE, spans
+from autotune.shell.traced import UNKNOWN, Traced, shared_depth
+from autotune.shell.trainers import arguments_start, launchers_of, name_of
+
+_OPTION = re.compile(r"--|-[A-Za-z]")
+_HOLDS_OPTIONS = re.compile(r"(?i)arg|opt|flag|param|extra|@")
+_VARIABLE = re.compile(rf"\$\{{?({NAME})")
+
+
+@dataclass
+class _Mention:
+    """A place where a command gives an argument, from word `start` up to word `end`."""
+
+    start: int
+    end: int
+    name: Traced
+    values: list[Traced]
+    is_clear: bool = True
+    """Whether it is sure which words are its values."""
+
+
+def _own(run: Run) -> range:
+    """Return the indices of a trainer's own arguments. After `--` or a subcommand come another program's."""
+    start = arguments_start(run)
+    ends = (at for at, word in enumerate(run.words) if word.text == "--" or SUBCOMMAND.fullmatch(word.text))
+    return range(start, max(start, next(ends, len(run.words))))
+
+
+def _hidden(run: Run) -> list[int]:
+    """Return the indices of the words that may stand for any number of options."""
+    found = []
+    for at in range(_own(run).stop):
+        before, word = run.words[at - 1].text if at else "", run.words[at]
+        is_value = _OPTION.match(before) and "=" not in before
+        if word.is_unknown and (not is_value or _HOLDS_OPTIONS.search(str(word))):
+            found.append(at)
+    return found
+
+
+def _is_callers(word: Traced) -> bool:
+    return bool(re.fullmatch(r"\$\{?[@*](?::.*|\})?", str(word)))
+
+
+@dataclass
+class ArgumentGoal(Goal):
+    argument: Argument
+    given: Sequence[str] = ()
+    """The arguments that the script itself is known to be given."""
+    may_lack: bool = False
+    """Whether a config file has the value, so that the command only must not contradict it."""
+    takes_options: bool = False
+    """Whether the trainer was seen to take options."""
+
+    def __str__(self) -> str:
+        return str(self.argument)
+
+    def obstacle(self, script: Script, run: Run) -> str:
+        if self._is_in_force(run):
+            return ""
+        if self._takes_only_a_file(run):
+            return f"{name_of(run)} may read nothing but {run.words[-1]}, so give that file too"
+        return "no place was found where only the trainer would get it"
+
+    def distance(self, script: Script, run: Run) -> int:
+        stale = sum(mention.is_clear and not self._is_right(mention) for mention in self.mentions(run))
+        return stale + 100 * (not self._is_in_force(run))
+
+    def proposals(self, script: Script, run: Run) -> Iterator[Edit]:
+        mentions, wanted = self.mentions(run), self.argument.values or ("true",)
+        for mention in reversed(mentions):
+            if not mention.is_clear or self._is_right(mention):
+                continue
+            if not mention.values:
+                yield from insertions(script.text, mention.name, wanted)
+                continue
+            pieces = [piece for value in mention.values for piece in value.pieces]
+            variables = self.variables(script, mention)
+            if len(variables) == 1 and self._is_only_use(script, mention, variables[0]):
+                yield from replacements(script.text, pieces, wanted)
+            yield from replacements(script.text, pieces, wanted, mention.name.pieces[-1:])
+        if self._is_in_force(run) or self._takes_only_a_file(run):
+            return
+        words, own = list(self.argument.words), _own(run)
+        if mentions and re.match(r"\+\w", words[0]):  # Hydra refuses to add a key twice
+            words[0] = f"+{words[0]}"
+        has_options = any(_OPTION.match(run.words[at].text) or "=" in run.words[at].text for at in own)
+        if has_options and _is_callers(run.words[own.stop - 1]):  # the caller keeps the last word
+            yield from insertions(script.text, run.words[own.stop - 2], words)
+        yield from insertions(script.text, run.words[own.stop - 1], words)
+
+    def advice(self, run: Run) -> str:
+        return f"Give {name_of(run)} `{shlex.join(self.argument.words)}`"
+
+    def rest(self, run: Run) -> list[str]:
+        taken = {at for each in self.mentions(run) for at in range(each.start, each.end)}
+        return [str(word) for at, word in enumerate(run.words) if at not in taken]
+
+    def mentions(self, run: Run) -> list[_Mention]:
+        found, own, count = [], _own(run), len(self.argument.values)
+        for at in own:
+            word = run.words[at]
+            name, equals, _ = word.text.partition("=")
+            if not re.fullmatch(self.argument.pattern, name):
+                continue
+            if equals or not name.startswith("-"):
+                values = [word.cut(len(name) + 1)] if equals else []
+                found.append(_Mention(at, at + 1, word.cut(0, len(name)), values, count < 2))
+                continue
+            end = at + 1
+            while end < own.stop and self._is_value(run.words[end], end - at <= count):
+                end += 1
+            values = run.words[at + 1 : end]
+            if not count and any(boolean(value.text) is None for value in values):
+                found.append(_Mention(at, at + 1, word, [], all(not value.is_unknown for value in values)))
+            else:
+                found.append(_Mention(at, end, word, values, len(values) <= max(count, 1)))
+        return found
+
+    def variables(self, script: Script, mention: _Mention) -> list[str]:
+        """Return the variables from which a mention takes its value."""
+        pieces = [piece for value in mention.values for piece in value.pieces]
+        depth = shared_depth([*mention.name.pieces[-1:], *pieces])
+        typed = (script.text[slice(*piece.sites[depth])] for piece in pieces)
+        return list(dict.fromkeys(name for text in typed for name in _VARIABLE.findall(text)))
+
+    def _is_only_use(self, script: Script, mention: _Mention, variable: str) -> bool:
+        (piece, *others), name = mention.values[0].pieces, mention.name.pieces[-1]
+        is_direct = (
+            len(piece.sites) == len(name.sites) + 1 and piece.guards == name.guards and not piece.typed
+        )
+        return is_direct and not others and script.uses(variable) == 1
+
+    def _is_value(self, word: Traced, is_due: bool) -> bool:
+        if _OPTION.match(word.text) or (word.is_unknown and _HOLDS_OPTIONS.search(str(word)) and not is_due):
+            return False
+        if is_due:
+            return not _is_callers(word)
+        return not OVERRIDE.fullmatch(word.text) and not (word.is_unknown and self.argument.values)
+
+    def _is_right(self, mention: _Mention) -> bool:
+        texts = [value.text for value in mention.values]
+        if not mention.is_clear or any(not value.guards <= mention.name.guards for value in mention.values):
+            return False
+        given, wanted = (
+            [word.lower() if word.lower() in ("true", "false") else word for word in words]
+            for words in (texts, self.argument.values)
+        )
+        return given == wanted or (given, wanted) == (["true"], [])
+
+    def _is_in_force(self, run: Run) -> bool:
+        """Return whether the argument is surely there, and nothing after it may have the last word."""
+        mentions, surely = self.mentions(run), run.words[0].guards - {-1}
+        last = max((m.start for m in mentions if self._is_right(m) and m.name.guards <= surely), default=0)
+        if not (last or self.may_lack) or any(m.start > last and not self._is_right(m) for m in mentions):
+            return False
+        opposite = re.compile(self.argument.opposite)
+        if any(opposite.fullmatch(word.text) for word in run.words[last + 1 : _own(run).stop]):
+            return False
+        is_given = any(re.fullmatch(self.argument.pattern, word.partition("=")[0]) for word in self.given)
+        return not any(at > last and (is_given or not _is_callers(run.words[at])) for at in _hidden(run))
+
+    def _takes_only_a_file(self, run: Run) -> bool:
+        """Return whether the one argument is a config file, which Hugging Face's parser reads only if alone."""
+        words = run.words[arguments_start(run) :]
+        is_alone = len(words) == 1 and words[0].text.endswith((".json", ".yaml", ".yml"))
+        may_refuse = bool(launchers_of(run)[1]) or run.words[0].name in ("llamafactory-cli", "lmf")
+        return is_alone and may_refuse and self.argument.name.startswith("-") and not self.takes_options
+
+
+@dataclass
+class RemovalGoal(Goal):
+    switch: str
+    given: Sequence[str] = ()
+    was_found: bool = False
+    """Whether the script had it before the edits, so that a variable from outside need not be its source."""
+
+    def __str__(self) -> str:
+        return f"the removal of {self.switch}"
+
+    def obstacle(self, script: Script, run: Run) -> str:
+        if self.places(run):
+            return "it is given where it cannot be taken out for the trainer alone"
+        words = shlex.split(self.switch)
+        name = re.compile(rf"{Argument(tuple(words)).pattern}(?![\w.-])")
+        for word, after in pairwise([*run.words, Traced(())]):
+            value = word.text.partition("=")[2] or after.text * (
+                len(words) > 1 or not _HOLDS_OPTIONS.search(str(after))
+            )
+            if name.match(word.text) and UNKNOWN in value:
+                return "its value is not known"
+        for word in (run.words[at] for at in _hidden(run)):
+            if _is_callers(word):
+                if any(spans(words, self.given)):
+                    return "the command that starts the script gives it"
+            elif not self.was_found or re.search(rf"(?m)^[^#\n]*{name.pattern}", script.text):
+                return f"{word} may hold it"
+        return ""
+
+    def distance(self, script: Script, run: Run) -> int:
+        return len(self.places(run))
+
+    def proposals(self, script: Script, run: Run) -> Iterator[Edit]:
+        for start, end in self.places(run):
+            yield from removals(script.text, run.words[start:end])
+
+    def advice(self, run: Run) -> str:
+        return f"Keep `{self.switch}` from {name_of(run)}"
+
+    def rest(self, run: Run) -> list[str]:
+        taken = {at for place in self.places(run) for at in range(*place)}
+        return [str(word) for at, word in enumerate(run.words) if at not in taken]
+
+    def places(self, run: Run) -> list[tuple[int, int]]:
+        return list(spans(shlex.split(self.switch), [word.text for word in run.words[: _own(run).stop]]))

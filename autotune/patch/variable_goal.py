@@ -1,0 +1,135 @@
+"""The goal that the trainer has a variable with a given value, or lacks it."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+from autotune.patch.search import (
+    Edit,
+    Goal,
+    Script,
+    first_word,
+    insertions,
+    line_above,
+    removals,
+    replacements,
+    spellings,
+)
+from autotune.shell.environment import INHERITED, UNSET, Gap, Origin, Setter
+from autotune.shell.interpreter import Run
+from autotune.shell.traced import Traced
+from autotune.shell.trainers import launchers_of, name_of
+
+
+@dataclass
+class VariableGoal(Goal):
+    name: str
+    value: str | None
+    """None to unset it."""
+    closed: tuple[Gap, ...] = ()
+    """The gaps that another file closes."""
+
+    def __str__(self) -> str:
+        return f"unset {self.name}" if self.value is None else self.name
+
+    def targets(self, script: Script) -> list[Run]:
+        """Return the trainer's commands, and those that start a Ray cluster on which it will find its workers."""
+        if not script.trainers:  # the script is there to be sourced
+            end = len(script.text)
+            return [Run([], (), script.reading.env, end, end)]
+        return [*script.ray_starts, *script.trainers]
+
+    def obstacle(self, script: Script, run: Run) -> str:
+        faults = self._faults(run)
+        gaps = [fault.reason for fault in faults if isinstance(fault, Gap)]
+        return gaps[-1] if gaps else "it is set where it cannot be changed alone" if faults else ""
+
+    def distance(self, script: Script, run: Run) -> int:
+        faults = self._faults(run)
+        # Taking out one assignment may uncover another, which is nearer to the goal all the same.
+        uncovered = self._assignments(script) if faults and self.value is None else 0
+        return sum(1 if fault is INHERITED else 2 for fault in faults) + 4 * uncovered
+
+    def proposals(self, script: Script, run: Run) -> Iterator[Edit]:
+        faults, text = self._faults(run), script.text
+        for fault in reversed(faults):
+            if isinstance(fault, Setter):
+                yield from self._changes(text, fault)
+            elif fault.after and self.value is not None:
+                yield from self._passes(text, fault, fault.after, self.value)
+        if not all(isinstance(fault, Setter) or fault in (INHERITED, UNSET) for fault in faults):
+            yield from self._with_env(text, run)
+        line = f"unset {self.name}" if self.value is None else f"export {self.name}={shlex.quote(self.value)}"
+        first = (script.ray_starts or script.trainers or [run])[0]
+        yield line_above(text, (first if self._faults(first) else run).statement, line)
+        yield from self._with_env(text, run)
+
+    def advice(self, run: Run) -> str:
+        word = first_word(run) if run.words else None
+        if word is None or any(layer.program == "ray" for layer in run.layers):
+            return f"Have the trainer started with `env {shlex.join(self._env_words)}`"
+        return f"Put `env {shlex.join(self._env_words)}` before `{word}`"
+
+    def launcher_words(self, run: Run) -> list[str]:
+        return [word for word in super().launcher_words(run) if word != "env"]
+
+    def disturbs(self, before: Script, after: Script) -> bool:
+        return not after.reading.reads <= before.reading.reads
+
+    @property
+    def _env_words(self) -> list[str]:
+        return ["-u", self.name] if self.value is None else [f"{self.name}={self.value}"]
+
+    def _assignments(self, script: Script) -> int:
+        return script.count(f"{self.name}=") + script.count(f'{self.name}"') + script.count(f"{self.name}\\")
+
+    def _faults(self, run: Run) -> list[Origin]:
+        return [origin for origin in run.env[self.name] if not self._is_right(origin)]
+
+    def _is_right(self, origin: Origin) -> bool:
+        if isinstance(origin, Gap):
+            return origin in self.closed or (self.value is None and origin.only_drops)
+        return origin.value.text == self.value and origin.value.guards <= origin.word.pieces[0].guards
+
+    def _changes(self, text: str, setter: Setter) -> Iterator[Edit]:
+        if self.value is not None:
+            yield from replacements(text, setter.value.pieces, [self.value], setter.word.pieces[:1])
+        elif setter.is_statement:
+            edits = replacements(text, setter.whole[0].pieces, ["unset", self.name])
+            yield from sorted(edits, key=lambda edit: -edit[1])
+        else:
+            yield from removals(text, setter.whole)
+
+    def _passes(self, text: str, gap: Gap, after: Traced, value: str) -> Iterator[Edit]:
+        """Yield edits that have a launcher pass the variable on with its own option."""
+        table = {self.name: value}
+        if not gap.extends:
+            words = {
+                "--container-env": [f"--container-env={self.name}"],
+                "--runtime-env-json": [gap.option, json.dumps({"env_vars": table})],
+            }
+            yield from insertions(text, after, words.get(gap.option, [gap.option, f"{self.name}={value}"]))
+        elif gap.option == "--container-env":
+            yield from ((end, end, f",{self.name}") for _, end in after.pieces[-1].sites)
+        else:
+            item = json.dumps(table if gap.option == "env_vars" else {"env_vars": table})[1:-1]
+            at = after.pieces[0].sites[-1][0] + 1
+            yield from ((at, at, new) for new in chain(spellings([f"{item}, "])[1:], spellings([item])[1:]))
+
+    def _with_env(self, text: str, run: Run) -> Iterator[Edit]:
+        outer = launchers_of(run)[0]
+        if not run.words or not (word := first_word(run)) or any(layer.program == "ray" for layer in outer):
+            return  # a Ray job's driver would have it, and its workers would not
+        if outer and outer[-1].program == "env":
+            last = outer[-1].words[0 if self.value is None else -1]
+            yield from insertions(text, last, self._env_words)
+        if (
+            name_of(run)
+            and run.words[0].text.endswith(".py")
+            and not launchers_of(run)[1]
+            and any(o.given("") for o in outer)
+        ):
+            return  # an unknown word before the script may be its launcher
+        yield from insertions(text, word, ["env", *self._env_words], before=True)
