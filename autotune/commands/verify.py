@@ -251,7 +251,7 @@ def _with_record(preset: Preset, study: Study, setup: Setup) -> Preset:
 
 
 def _as_studied(request: Request, folder: Path, setup: Setup) -> tuple[Request, str]:
-    """Return the request with what it leaves open about running the job taken from a study, and its folder."""
+    """Return the request with what it leaves open about the job taken from a study, and the job's folder."""
     stored, blank, place = setup.request, Request(), os.getcwd()
     if request.model or not stored.command:
         return request, place

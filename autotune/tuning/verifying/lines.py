@@ -56,9 +56,7 @@ class Line:
         """The catalogue's flag, if the ranks report the value that is in force as its `fact`."""
         names = flags_in(replace(self.preset, settings=self.settings), catalogue())
         flags = (catalogue().flags[name] for name in names if name in catalogue().flags)
-        return next(
-            (f for f in flags if f.fact and (f.part in ("hf", "torchtitan") or f.kind == "python")), None
-        )
+        return next((f for f in flags if f.fact and f.part in ("hf", "torchtitan")), None)
 
     def in_force(self, job: Job) -> str | None:
         """Return the value that the trainer ran with, if the ranks tell it."""
@@ -114,10 +112,8 @@ class Variable(Line):
         is_written = bool(re.search(self._assignment, job.shell_text))
         if not (is_there or (may_be_unseen and is_written)):
             return False
-        known = catalogue().flags.get(self.name)
-        if self.is_value(earlier) or (
-            self.name not in self.preset.before and known and known.status == "site"
-        ):
+        is_sites = (known := catalogue().flags.get(self.name)) and known.status == "site"
+        if self.is_value(earlier) or (is_sites and self.name not in self.preset.before):
             raise AlreadyThere
         edits.env[self.name] = earlier
         if not acts_early:
@@ -273,7 +269,7 @@ class Removal(Line):
         elif self.is_in(job.shell_text.split()) and not tuned:
             return False
         else:  # the search took it out of this very command
-            edits.command_words["", *words] = tuple(words)
+            edits.command_words[("", *words)] = tuple(words)
         return True
 
 

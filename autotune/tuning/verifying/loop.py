@@ -49,7 +49,8 @@ class VerifyingLoop(Loop):
         where = session.command, session.setup.cwd
         case = Case(run, session.setup, self._study.probes, aborting)
         if aborting or not (run.stop == "has_preset" or judge(case)[0].outcome == "ok"):
-            return super()._finish(run, aborting)
+            super()._finish(run, aborting)
+            return
         stop, run.stop = run.stop, "has_preset"  # so it is stored, unless it is found to be sound
         try:
             if not (found := [] if run.probe.flags else sides.learn(run, *where)):
@@ -63,6 +64,4 @@ class VerifyingLoop(Loop):
             )
         if sides.put_back != self._told:
             self._told = dict(sides.put_back)
-            session.progress.note(
-                f"The job has the preset. Its baseline has {units.assignments(self._told)}."
-            )
+            session.progress.note(f"Put back for the baseline: {units.assignments(self._told)}.")

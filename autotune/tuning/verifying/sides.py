@@ -59,7 +59,7 @@ class Sides:
         return joined([self._lines[name].settings for name in names])
 
     def read_files(self, command: Sequence[str]) -> None:
-        """Put back the keys that the job's files have, which needs no launch. Raise InputError for a bad one."""
+        """Put back the keys that the job's files have, with no launch. Raise InputError for a bad one."""
         job, edits = Job(command, os.getcwd(), {}, command), self._edits
         for name, line in self._lines.items():
             for file, keys in line.settings.files.items():
@@ -125,10 +125,8 @@ class Sides:
             if file.endswith(".py") and file not in run.readings.applied:
                 raise InputError(f"Cannot put back the constants of {file}: no Python with the hook ran it.")
         job = next(self._jobs(run, command, cwd, self._edits))
-        opened = {
-            os.path.realpath(os.path.join(cwd, word.rpartition("=")[2])) for word in (*job.argv, *command)
-        }
-        opened |= {os.path.realpath(os.path.join(cwd, job.facts.get("config_file", "")))}
+        named = (*job.argv, job.facts.get("config_file", ""))
+        opened = {os.path.realpath(os.path.join(cwd, word.rpartition("=")[2])) for word in named}
         has_view = bool(ways := run.readings.guard.mechanisms) and "landlock" not in ways
         for path in (*self._scripts(job), *self._edits.shown_to_shell - opened):
             if not has_view or any(holds(os.path.realpath(own), path) for own in run.request.allow_writes):
@@ -199,7 +197,8 @@ class Sides:
             elif isinstance(line, Removal) and argv is not None:
                 values[name] = "true" if line.is_in(argv) else None
             elif isinstance(line, Option) and argv is not None:
-                if (given := line.given(argv)[1]) is not None or (is_given and line.settings.args):
+                given = line.given(argv)[1]
+                if given is not None or (is_given and line.settings.args):
                     values[name] = line.value if line.is_value(given) else given
         return values
 
