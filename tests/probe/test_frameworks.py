@@ -270,7 +270,7 @@ def test_framework_names():
     with pytest.raises(InputError, match="Did you mean torchtitan"):
         prepared("python train.py", "torchtitn")
     assert launched(f"{MEGATRON} --save /c", "none") == f"{MEGATRON} --save /c"
-    assert {*KNOWN, "builtin", "none"} == set(FRAMEWORKS)
+    assert {*(known.fact for known in KNOWN.values()), "builtin", "none"} == set(FRAMEWORKS)
     assert '"steps_per_print": 1 and "log_level": "info"' in logging_hint("deepspeed")
     assert "--step-regex" in logging_hint(None)
 
