@@ -18,6 +18,8 @@ _FRAMEWORKS = (  # the first whose module is loaded; outer frameworks come befor
     ("autotune.trainer", "builtin"),
     ("megatron.bridge", "megatron-bridge"),
     ("nemo.lightning", "nemo"),
+    ("swift.megatron", "swift-megatron"),
+    ("megatron.core.sequence_parallel", "megatron-deepspeed"),
     ("megatron.training", "megatron"),
     ("torchtitan", "torchtitan"),
     ("litgpt", "litgpt"),

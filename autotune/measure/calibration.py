@@ -47,7 +47,7 @@ def calibrate(run: RunningProbe, setup: Setup) -> Calibration:
     """Return what a calibration has shown. Raise if it gave too few step times."""
     readings, seen = run.readings, run.readings.stack or Stack()
     logged = {name: fact for end in readings.exits for name, fact in end.facts.items()}
-    said = setup.workload.facts
+    said = {name: fact for name, fact in setup.workload.facts.items() if name not in setup.workload.guessed}
     facts = seen.facts | logged | said | {name: seen.facts[name] for name in _GUESSED & seen.facts.keys()}
     facts |= setup.request.facts
     plan = _timing_plan(readings, setup.request, facts.get("framework"))

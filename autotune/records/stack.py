@@ -56,7 +56,7 @@ ROCM_TORCH = "They need torch's ROCm build: install it, and then autotune beside
 
 FRAMEWORKS = (
     *("megatron", "megatron-bridge", "nemo", "torchtitan", "hf-trainer", "deepspeed", "litgpt", "lightning"),
-    *("nccl-tests", "builtin", "none"),
+    *("swift-megatron", "megatron-deepspeed", "nccl-tests", "builtin", "none"),
 )
 MEGATRON_CORE = ("megatron", "megatron-bridge", "nemo")
 FACTS = {

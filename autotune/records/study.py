@@ -107,6 +107,8 @@ class Workload:
     facts: dict[str, str] = field(default_factory=dict)
     """What the command says of the job, by the names of `FACTS`."""
     step_regex: str | None = None
+    guessed: tuple[str, ...] = ()
+    """Those of the facts that were read in a script's text, and hold only until the first launch."""
 
 
 @dataclass(frozen=True)

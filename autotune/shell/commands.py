@@ -26,6 +26,7 @@ class Call:
         self._rebuild = rebuild
         self.detached = False
         """Whether it ends in `&`."""
+        self._tail: list[Word] = []
 
     @property
     def words(self) -> list[str]:
@@ -77,7 +78,7 @@ class Call:
 
     def command(self) -> tuple[str, ...]:
         """The whole command that this call is part of, with the edits."""
-        return tuple(word.text for word in self._rebuild(self._words))
+        return tuple(word.text for word in self._rebuild(self._words + self._tail))
 
     def has(self, *names: str) -> bool:
         return any(self._places(name) for name in names)
@@ -156,6 +157,14 @@ class Call:
         """Adds words at the end, but before a final `{args}`."""
         end = len(self._words) - (self.words[-1:] == ["{args}"])
         self._words[end:end] = map(Word, texts)
+
+    def end_options_at(self, word: str, after: str) -> None:
+        """Set aside the rest from the first `word` that follows `after`, and keep a place for arguments."""
+        if after in self.words and word in self.words[self.words.index(after) :]:
+            at = self.words.index(word, self.words.index(after))
+            self._words, self._tail = self._words[:at], self._words[at:]
+            if not any("{args}" in text for text in self.command()):
+                self._words.append(Word("{args}"))
 
     def keep_place_for_args(self) -> None:
         """Add `{args}` to a call inside a script, so that argument flags go to it and not to another call."""

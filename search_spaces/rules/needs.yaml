@@ -22,7 +22,7 @@ ib: {what: InfiniBand or RoCE, when: {network: ib}}
 efa: {what: AWS's EFA, when: {network: efa}, rare: true}
 rdma: {what: an RDMA network, when: {network: [ib, efa]}}
 sockets: {what: NCCL on plain sockets, when: {network: socket}, rare: true}
-collnet: {what: a CollNet plugin outside Megatron Core, when: {network: ib, framework: {not: [megatron, megatron-bridge, nemo]}}, rare: true}
+collnet: {what: a CollNet plugin outside Megatron Core, when: {network: ib, framework: {not: [megatron, megatron-bridge, nemo, swift-megatron]}}, rare: true}
 send-recv:
   what: point-to-point traffic (pipeline, context or expert parallelism)
   when:
@@ -56,7 +56,7 @@ nvidias-te:  # ROCm's fork reads some of its variables, so a space may still lis
   rare: true
 te-chooses-attention:
   what: a framework that leaves attention to Transformer Engine; Megatron Core has its own option
-  when: {framework: {not: [megatron, megatron-bridge, nemo]}}
+  when: {framework: {not: [megatron, megatron-bridge, nemo, swift-megatron]}}
 fp8-attention: {what: FP8 attention, when: {fp8_attention: true}, rare: true}
 atomic-gemm: {what: tensor-parallel overlap with atomic GEMMs, when: {atomic_gemm: true}, rare: true}
 before-cuda-13: {what: "CUDA 12, as atomic GEMMs raise an error from 13 on", when: {cuda: ">= 12.2, < 13"}}

@@ -3,29 +3,18 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from autotune.errors import InputError, suggest
-from autotune.probe.frameworks.base import Edits, Framework
-from autotune.probe.frameworks.deepspeed import DeepSpeed
-from autotune.probe.frameworks.hf_trainer import HfTrainer
-from autotune.probe.frameworks.lightning import Lightning
-from autotune.probe.frameworks.litgpt import Litgpt
-from autotune.probe.frameworks.megatron import Megatron
-from autotune.probe.frameworks.megatron_bridge import MegatronBridge
-from autotune.probe.frameworks.nccl_tests import NcclTests
-from autotune.probe.frameworks.nemo import Nemo
-from autotune.probe.frameworks.torchtitan import Torchtitan
+from autotune.probe.frameworks.base import Edits, Framework, config_in
+from autotune.probe.frameworks.recognition import CERTAIN, KNOWN, Match, agreed_facts, best_match, trainers_in
 from autotune.probe.submitters import refuse_submitters
 from autotune.records.stack import Stack
 from autotune.records.study import Workload
 from autotune.shell.commands import Call, calls_in
 from autotune.shell.placeholders import doubt_about_args
-from autotune.shell.scanner import script_indices
+from autotune.shell.scanner import SCRIPT_SUFFIXES, script_indices
 
-# The first that matches wins, so a framework comes before those that it is built on.
-_ALL = (MegatronBridge, Nemo, Megatron, Torchtitan, Litgpt, HfTrainer, Lightning, NcclTests, DeepSpeed)
-KNOWN = {kind.name: kind() for kind in _ALL}
-_CERTAIN = 3
 _HANDS_ON = re.compile(r"\$\{?@")
 
 
@@ -37,35 +26,62 @@ def prepare(command: Sequence[str], framework: str | None) -> Workload:
     if given == "none":
         return Workload(tuple(command), facts={"framework": "none"})
 
-    names = [given] if given else list(KNOWN)
-    matches = [(_evidence(KNOWN[name], call), name, call) for name in names for call in reversed(calls)]
-    evidence, name, call = max(matches, key=lambda match: match[0], default=(0, "", None))
-    if call is None or not (evidence or given):
+    match = best_match(calls, given)
+    is_sure = match is not None and match.evidence == CERTAIN
+    script, inside = _inside_script([] if is_sure else calls, given)
+    if script and given:
+        match = Match(0, inside[0].framework, script)
+    elif script and (match is None or _obstacle(match.call, match.evidence)):
+        return _as_it_is(command, script, inside)
+    if match is None:
         doubt = doubt_about_args(command) if script_indices(command) else None
         return Workload(tuple(command), notes=(*_notes_on_unknown(calls), *filter(None, [doubt])))
-    if not evidence:
+    evidence, known, call = match
+    if not (evidence or script):
         call = next((call for call in reversed(calls) if call.may_train), call)
 
-    known = KNOWN[name]
     # A name given by the user settles it, unless the script is seen to set up the framework by itself.
-    certain = evidence == _CERTAIN or bool(given and not re.search(known.user, call.source))
-    if obstacle := _obstacle(call, evidence):
-        note = f"autotune cannot reach the arguments {obstacle}. {_by_hand(known)}"
-        return Workload(tuple(command), notes=(note,), facts={"framework": name})
+    certain = evidence == CERTAIN or bool(given and not re.search(known.user, call.source))
+    obstacle = _obstacle(call, evidence)
+    said = {"framework": known.fact} | ({} if obstacle else known.facts(call))
+    guessed = agreed_facts([each for each in inside if each.framework is known])
+    job = Workload(
+        tuple(command), facts=guessed | said, guessed=tuple(name for name in guessed if name not in said)
+    )
+    if obstacle:
+        return replace(job, notes=(f"autotune cannot reach the arguments {obstacle}. {_by_hand(known)}",))
 
-    facts = {"framework": name} | known.facts(call)
     edits, words = Edits(call, certain), call.words
     known.override(edits)
     notes = edits.notes()
-    if not certain or name == "deepspeed":
+    if not certain or known.name == "deepspeed":
         notes = [note for note in notes if note.startswith("A probe")]
         notes.append(
             f"The script may not take {known.title}'s options, so none were added. {_by_hand(known)}"
         )
     if call.words == words:
-        return Workload(tuple(command), notes=tuple(notes), facts=facts)
+        return replace(job, notes=tuple(notes))
     call.keep_place_for_args()
-    return Workload(call.command(), notes=tuple(notes), facts=facts)
+    return replace(job, command=call.command(), notes=tuple(notes))
+
+
+def _inside_script(calls: Sequence[Call], given: str | None) -> tuple[Call | None, list[Match]]:
+    """Return the last call of a shell script that starts a known trainer, with the trainer's commands."""
+    scripts = (call for call in reversed(calls) if (call.script or "").endswith(SCRIPT_SUFFIXES))
+    return next(((call, found) for call in scripts if (found := trainers_in(call.source, given))), (None, []))
+
+
+def _as_it_is(command: Sequence[str], script: Call, found: Sequence[Match]) -> Workload:
+    """Return the workload of a script whose text tells the framework. No edit rests on that alone."""
+    known, facts = found[0].framework, agreed_facts(found)
+    note = (
+        f"autotune cannot reach the arguments inside {script.script}, which runs {known.title}. So probes "
+        "save as the job does, into a copy."
+    )
+    if found[0].evidence == CERTAIN:
+        first = "" if _HANDS_ON.search(script.source) else 'end its command with "$@" and '
+        note += f" To change that, {first}give --framework {known.name}."
+    return Workload(tuple(command), notes=(note,), facts=facts, guessed=tuple(facts))
 
 
 def logging_hint(framework: str | None) -> str:
@@ -99,22 +115,10 @@ def _known(framework: str | None) -> str | None:
     if framework is None:
         return None
     name = framework.strip().lower().replace("_", "-")
-    name = next((kind.name for kind in _ALL if name in kind.aliases), name)
+    name = next((kind.name for kind in KNOWN.values() if name in kind.aliases), name)
     if name not in (valid := [*KNOWN, "none"]):
         raise InputError(f"Unknown framework '{framework}'.{suggest(name, valid)}")
     return name
-
-
-def _evidence(known: Framework, call: Call) -> int:
-    """How sure it is that a call trains with the framework. 0 is no sign of it."""
-    if call.words[0] in ("echo", "cd", "cp", "cat", "ls", "export", "test", "[", "pip", "tee", "mkdir"):
-        return 0
-    text, source = f" {' '.join(call.words)} ", call.source
-    if re.search(known.takes_options, text) or re.search(known.parser, source):
-        return _CERTAIN
-    if re.search(known.user, source):
-        return 2
-    return 1 if re.search(known.resembles, text) else 0
 
 
 def _obstacle(call: Call, evidence: int) -> str | None:
@@ -127,7 +131,7 @@ def _obstacle(call: Call, evidence: int) -> str | None:
         only_config = re.fullmatch(r"\S+\.(?:json|ya?ml)", " ".join(words[words.index(script) + 1 :]))
         return f"in {words[-1]}" if only_config else None
     # A shell script passes them on if it ends its command with "$@", or is given a place for them.
-    passes_on = evidence == _CERTAIN or "{args}" in words or _HANDS_ON.search(call.source)
+    passes_on = evidence == CERTAIN or "{args}" in words or _HANDS_ON.search(call.source)
     return None if passes_on else f"inside {script}"
 
 
@@ -136,6 +140,8 @@ def _by_hand(known: Framework) -> str:
 
 
 def _notes_on_unknown(calls: Sequence[Call]) -> tuple[str, ...]:
+    if any(config_in(call)(key) for call in calls for key in ("output_dir", "save_steps", "save_strategy")):
+        return ("This trainer is not known, so probes evaluate and save as its config says, into a copy.",)
     scripts = [call.script for call in calls if call.script]
     if not scripts or scripts[-1].endswith(".py") or any(_HANDS_ON.search(call.source) for call in calls):
         return ()

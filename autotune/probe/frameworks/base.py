@@ -1,11 +1,23 @@
 """What describes a framework, and how it edits a command."""
 
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum
+from itertools import pairwise
+from pathlib import Path
 
+from autotune.config_files.documents import ConfigFile
+from autotune.config_files.values import as_text
+from autotune.errors import InputError
+from autotune.scalars import boolean
 from autotune.shell.commands import Call
 
 NEVER = "1000000000"
 ANY_FOLDER = "a fresh output folder ($AUTOTUNE_PROBE_DIR)"
+
+Lookup = Callable[[str], str | None]
 
 
 class Why(Enum):
@@ -64,6 +76,7 @@ class Framework:
     name: str
     title: str
     aliases: tuple[str, ...] = ()
+    built_on = ""  # the framework that it counts as, where only its command differs
     logging: str  # how to make it log every step
     safe = ""  # what to set by hand where its arguments are out of reach
     takes_options = "(?!)"  # matches a command that is sure to take the framework's own options
@@ -74,9 +87,40 @@ class Framework:
     batch_is_global = True  # or else it is one rank's
     length_option = ""
 
+    @property
+    def fact(self) -> str:
+        return self.built_on or self.name
+
     def override(self, edits: Edits) -> None:
         """Changes the arguments so that a probe is quick to read and harmless."""
 
     def facts(self, call: Call) -> dict[str, str]:
         """Returns what the arguments tell of the job, by the names of `FACTS`, and omits the rest."""
         return {}
+
+
+def config_at(name: str | None) -> Lookup:
+    """Return a function for a key's value in a config file. One that cannot be read has no keys."""
+    config = None
+    if name and os.path.isfile(name):
+        with suppress(InputError):  # the trainer will say what is wrong with it
+            config = ConfigFile(Path(name))
+
+    def given(key: str) -> str | None:
+        value = config.get(key) if config and config.has(key) else None
+        return None if value is None else as_text(value)
+
+    return given
+
+
+def config_in(call: Call) -> Lookup:
+    """Return the same for the file that a call names with `--config`, or outside any option."""
+    pairs = pairwise(call.words)
+    bare = (word for before, word in pairs if not before.startswith("--") or "=" in before)
+    return config_at(
+        next((word for word in bare if re.fullmatch(r"[^=]+\.(?:ya?ml|json)", word)), call.get("--config"))
+    )
+
+
+def is_on(config: Lookup, key: str) -> bool:
+    return bool(boolean(config(key) or ""))

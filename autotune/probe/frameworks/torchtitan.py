@@ -3,16 +3,12 @@
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
-from autotune.config_files.documents import ConfigFile
-from autotune.config_files.values import as_text
-from autotune.errors import InputError
 from autotune.files import read_text
 from autotune.hook import checkpoints
 from autotune.hook.torchtitan_facts import AMOUNTS
-from autotune.probe.frameworks.base import ANY_FOLDER, NEVER, Edits, Framework, Why
+from autotune.probe.frameworks.base import ANY_FOLDER, NEVER, Edits, Framework, Why, config_at
 from autotune.probe.frameworks.reach import SUBCOMMAND
 from autotune.shell.commands import Call
 from autotune.versions import installed, release
@@ -89,16 +85,10 @@ class Torchtitan(Framework):
 
 def _options_of(call: Call) -> Callable[[str], str]:
     """Return a function for an option's value in the command, or else in its TOML file, or else ""."""
-    name, config = call.get("--job.config_file") or call.get("CONFIG_FILE") or "", None
-    if os.path.isfile(name) and not call.hides_options:
-        with suppress(InputError):  # torchtitan will say what is wrong with it
-            config = ConfigFile(Path(name))
-
-    def given(option: str) -> str:
-        in_file = as_text(config.get(option)) if config and config.has(option) else ""
-        return call.get(f"--{option}") or in_file
-
-    return given
+    config = config_at(
+        None if call.hides_options else call.get("--job.config_file") or call.get("CONFIG_FILE")
+    )
+    return lambda option: call.get(f"--{option}") or config(option) or ""
 
 
 def _wrap_recipe(edits: Edits) -> None:
