@@ -18,6 +18,7 @@ from autotune.report import words
 from autotune.report.progress import Progress, Status
 
 _LOG_WIDTH = 120
+"""The width of a log file's lines. With less, a probe's line has no room for the count of probes."""
 _MEANINGS = {
     "baseline": "your job as it runs today",
     "screen": "a small copy of the job, compared only with its own baseline",
@@ -98,8 +99,8 @@ class Screen(Progress):
         for explanation in new_words(probe, self._explained):
             self._print(explanation, "dim")
         console = self._console
-        count = "" if console.is_interactive else f"  [{_status_text(status)}]"
         width = console.width if console.is_terminal else shutil.get_terminal_size((_LOG_WIDTH, 0)).columns
+        count = f"  [{_status_text(status)}]" * (not console.is_interactive and width >= _LOG_WIDTH)
         line, *why = probe_lines(probe, speedup, width - len(count))
         style = "" if probe.outcome == "ok" else "dim" if probe.outcome in ("pruned", *BLAMELESS) else "red"
         self._print("\n".join([line + count, *why]), style, indent=5)

@@ -15,13 +15,10 @@ from autotune.shell.scanner import SCRIPT_SUFFIXES
 def block(preset: Preset) -> list[str]:
     """Return the settings as they are typed, under a comment on where each kind goes."""
     settings = preset.settings
-    exports = mask_command([f"{name}={value}" for name, value in settings.env.items()])
+    exports = (mask_command([f"{name}={value}"])[0].partition("=") for name, value in settings.env.items())
     groups = {
         "In the job's environment": [
-            *(
-                f"export {name}={shlex.quote(value)}"
-                for name, _, value in (e.partition("=") for e in exports)
-            ),
+            *(f"export {name}={shlex.quote(value)}" for name, _, value in exports),
             *(f"unset {name}" for name in settings.unset),
         ],
         "Among the trainer's arguments": [shlex.join(mask_command(settings.args))] * bool(settings.args),

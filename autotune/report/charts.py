@@ -120,7 +120,8 @@ def progress(findings: Findings) -> Chart | None:
 
 def leaders(findings: Findings) -> list[tuple[Probe, float]]:
     """The lowest dots of the search, each configuration once: those of the real job, and then the copy's."""
-    changes, best = findings.changes(), {}
+    changes = findings.changes()
+    best: dict[object, Probe] = {}
     searched = (p for p in findings.probes if p.number in changes and p.phase != "confirm")
     for probe in sorted(searched, key=lambda probe: changes[probe.number]):
         if not findings.is_baseline(probe):

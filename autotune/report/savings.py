@@ -8,6 +8,8 @@ from autotune.evidence.clock import misfit
 from autotune.records import history, units
 from autotune.report.findings import Findings
 
+_NOT_SECONDS = ". That takes the printed times for seconds, which the clock denies"
+
 
 @dataclass(frozen=True)
 class Amount:
@@ -41,9 +43,7 @@ class Savings:
 def why_no_savings(findings: Findings) -> str:
     """Return why a study's result cannot be turned into hours, however long the run is, or "" if it can."""
     setup, evidence = findings.setup, findings.evidence
-    if not (
-        findings.preset and findings.preset.verdict == "improved" and evidence.interval and findings.pairs
-    ):
+    if not (findings.verdict().kind == "improved" and evidence.interval and findings.pairs):
         return "no gain is confirmed"
     if setup.workload.proxy:
         return "the gain was measured on a proxy"
@@ -90,9 +90,7 @@ def _saved(findings: Findings) -> list[tuple[str, str]]:
     if not (saved := savings_of(findings)):
         return [("Saves", f"to count it: `autotune report {findings.folder} --job-steps N`")]
     run = f"in a run of {saved.job_steps:,} steps"
-    doubt = ". That takes the printed times for seconds, which the clock denies" * bool(
-        misfit(findings.pairs[0].baseline)
-    )
+    doubt = _NOT_SECONDS if misfit(findings.pairs[0].baseline) else ""
     if not saved.gpu_hours:
         in_minutes = abs(saved.hours.estimate) < 1
         time = saved.hours.times(60).text(" min") if in_minutes else saved.hours.text(" h")
@@ -124,6 +122,5 @@ def _later_start(findings: Findings) -> float:
     ratio = findings.evidence.others.get("startup")
     if not (ratio and ratio.interval and ratio.interval[1] < 1):
         return 0.0
-    return statistics.fmean(pair.baseline.startup_s or 0 for pair in findings.pairs) * (
-        1 / ratio.estimate - 1
-    )
+    startup_s = statistics.fmean(pair.baseline.startup_s or 0 for pair in findings.pairs)
+    return startup_s * (1 / ratio.estimate - 1)
