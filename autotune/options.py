@@ -130,7 +130,7 @@ OPTIONS = {
     "gpu_hours": Option("H", "The most GPU-hours, in total.", float, _positive, commands=_TOTAL),
     "objective": Option("NAME", f"What to improve: {', '.join(OBJECTIVES)}.", str, _choice(*OBJECTIVES),
                         commands=_AIM, measures=True),
-    "job_steps": Option("N", "The steps of the real run, to count what a gain saves, and for job-time.", int,
+    "job_steps": Option("N", "The steps of the real run: for job-time, and for a study's savings.", int,
                         _up_to_a_trillion, least=1, commands="search resume verify report"),
     "gpu_price": Option("P", "The price of a GPU-hour, to count the money too.", float, _up_to_a_trillion,
                         commands="search resume report"),
