@@ -27,6 +27,7 @@ class PutBack:
     command_words: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
     """The words to take out of the command, with those to add. Words that start with "" take nothing out."""
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By real path, so that each file has one copy."""
     python: dict[str, Any] = field(default_factory=dict)
     variables: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
     """For the hook: the value that each has in the job, and the one that it is to get."""
@@ -37,8 +38,6 @@ class PutBack:
     """For the hook: the functions of `gc` that are to do nothing."""
     texts: dict[str, str] = field(default_factory=dict)
     """Replacements in the command and in copies of its scripts, by pattern."""
-    shown_to_shell: set[str] = field(default_factory=set)
-    """The files whose copies a program other than Python may have to read."""
 
     def replace_words(self, job: "Job", old: Sequence[str], new: Sequence[str]) -> None:
         if (old, new) not in self.words:

@@ -217,7 +217,7 @@ class Option(Line):
     def take_out_of_files(self, job: Job, edits: PutBack) -> bool:
         found = False
         for config, key in self._places(job):
-            keys = job.edits.files.get(config.name, {})
+            keys = job.edits.files.get(path := os.path.realpath(config.file.path), {})
             if key in keys or f"~{key}" in keys or not self.is_value(as_text(present := config.get(key))):
                 continue
             if self.is_value(self.earlier):
@@ -226,8 +226,7 @@ class Option(Line):
             if self.name not in self.preset.before and not is_added:
                 raise self._needs_earlier(config.name)
             edit = {f"~{key}": None} if self.earlier is None else {key: self._typed(present, self.earlier)}
-            edits.files.setdefault(config.name, {}).update(edit)
-            edits.shown_to_shell |= set() if config.is_python else {os.path.realpath(config.file.path)}
+            edits.files.setdefault(path, {}).update(edit)
             found = True
         return found
 
@@ -256,6 +255,10 @@ class Option(Line):
 
 
 class Removal(Line):
+    @property
+    def earlier(self) -> str | None:
+        return "true"
+
     def is_in(self, argv: Sequence[str]) -> bool:
         return any(spans(shlex.split(self.name), argv))
 

@@ -53,8 +53,8 @@ class VerifyingLoop(Loop):
             return
         stop, run.stop = run.stop, "has_preset"  # so it is stored, unless it is found to be sound
         try:
+            sides.check(run, *where)
             if not (found := [] if run.probe.flags else sides.learn(run, *where)):
-                sides.check(run, *where)
                 run.stop, self._looked_at = stop, math.inf
         finally:
             super()._finish(run)

@@ -127,8 +127,9 @@ class Sides:
         job = next(self._jobs(run, command, cwd, self._edits))
         named = (*job.argv, job.facts.get("config_file", ""))
         opened = {os.path.realpath(os.path.join(cwd, word.rpartition("=")[2])) for word in named}
+        unnamed = [path for path in self._edits.files if path not in opened and not path.endswith(".py")]
         has_view = bool(ways := run.readings.guard.mechanisms) and "landlock" not in ways
-        for path in (*self._scripts(job), *self._edits.shown_to_shell - opened):
+        for path in (*self._scripts(job), *unnamed):
             if not has_view or any(holds(os.path.realpath(own), path) for own in run.request.allow_writes):
                 raise InputError(
                     f"Putting the preset's settings back needs an edited copy of {path}, and the job may not "
