@@ -51,7 +51,9 @@ def test_a_study_of_format_2_opens_and_extends_until_its_config_file_changes(cli
     assert "cuts step time by 2" in cli("verify", "study", "--probes", 7, *job).stdout
     (tmp_path / "ds.json").write_text('{"zero": {"bucket": 500, "stage": 2}}')
     assert "ds.json, whose keys it searches, has changed" in cli("resume", "study", code=2).stderr
-    assert "the baseline already has this" in cli("verify", "study", *job[:-1], code=2).stderr
+    patched = json.loads(cli("verify", "study", "--json", "--probes", 5, *job[:-1]).stdout)
+    assert patched["put_back"] == {"ds.json:zero.bucket": "50", "--recompute": "true"}
+    assert (patched["speedup"], patched["original_step_time_s"]) == pytest.approx((4 / 3, 0.9), rel=0.01)
 
 
 def test_a_study_of_format_3_opens_with_its_layout():

@@ -1,6 +1,5 @@
 import sys
 
-import pytest
 from support.searches import REGEX, job
 
 TIMED = ["--step-regex", REGEX, "--"]
@@ -39,10 +38,10 @@ def test_check_of_a_failing_job_keeps_its_log(cli, tmp_path):
 
 
 def test_verify_confirms_a_shell_block_and_names_its_dead_lines(cli, tmp_path):
-    (tmp_path / "block.sh").write_text("export FLAG_A=1\nexport LORA_A2A=1 FLAG_SAME=x\n")
-    done = cli("verify", "block.sh", *TIMED, *job(speed={"FLAG_A=1": 0.9}), env={"FLAG_SAME": "x"})
+    (tmp_path / "block.sh").write_text("export FLAG_A=1\nexport LORA_A2A=1 NCCL_SOCKET_IFNAME=lo\n")
+    done = cli("verify", "block.sh", *TIMED, *job(speed={"FLAG_A=1": 0.9}), env={"NCCL_SOCKET_IFNAME": "lo"})
     assert "cuts step time by" in done.stdout
-    assert "LORA_A2A: " in done.stdout and "FLAG_SAME: the baseline already" in done.stdout
+    assert "LORA_A2A: " in done.stdout and "NCCL_SOCKET_IFNAME: the baseline already" in done.stdout
 
 
 def test_verify_fails_for_a_stale_preset(cli, tmp_path):
@@ -54,19 +53,6 @@ def test_verify_goes_on_without_a_line_that_the_job_overwrites(cli, tmp_path):
     (tmp_path / "preset.yaml").write_text("format: 1\nenv: {FLAG_A: 1, FLAG_B: 1}\n")
     done = cli("verify", "preset.yaml", *TIMED, "env", "FLAG_B=0", *job(speed={"FLAG_A=1": 0.9}))
     assert "FLAG_B: not applied" in done.stdout
-
-
-@pytest.mark.parametrize(
-    "lines", ["env: {FLAG_A: 1}", "env: {}\nargs: [--workers, '4']\npython: {gc_threshold: 9000}"]
-)
-def test_verify_spends_one_launch_on_a_job_that_has_been_patched(cli, tmp_path, lines):
-    (tmp_path / "preset.yaml").write_text(f"format: 1\n{lines}\n")
-    (tmp_path / "job.py").write_text("print('step_time=0.1\\n' * 30)")
-    (tmp_path / "job.sh").write_text('python job.py --workers 0 "$@"\n')
-    cli("patch", "preset.yaml", "job.sh", "--write")
-    done = cli("verify", "preset.yaml", "--study", "today", *TIMED, "sh", "job.sh", code=2)
-    assert "from before the patch" in " ".join(done.stderr.split())
-    assert len(list((tmp_path / "today/probes").iterdir())) == 1
 
 
 def test_verify_never_runs_the_command_stored_in_a_preset(cli, tmp_path):
