@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from autotune.commands.verify import _Lines
 from autotune.errors import InputError
 from autotune.flags.load import catalogue, load_space
 from autotune.flags.narrow import narrow
@@ -23,6 +22,7 @@ from autotune.records.stack import Stack
 from autotune.records.study import Request
 from autotune.report.work_notes import packing_advice
 from autotune.tuning.setup import narrow_for, new_setup, warm_starts
+from autotune.tuning.verifying.sides import Sides
 
 TRAIN = "accelerate launch sft.py --config sft.yaml"
 ARGV = ["sft.py", "--config", "sft.yaml"]
@@ -182,10 +182,10 @@ def test_only_the_file_that_the_trainer_read_takes_new_keys_or_needs_no_place_in
     assert [file.text.removeprefix(file.original) for file in done.files] == ["", "use_liger_kernel: true\n"]
 
     preset = Preset(Settings(files={"sft.yaml": {"+use_liger_kernel": True}}), stack=stack)
-    (lines := _Lines(preset)).check(["./run.sh"])
+    (lines := Sides(preset)).read_files(["./run.sh"])
     assert lines.config == {"sft.yaml:use_liger_kernel": "true"}
     with pytest.raises(InputError, match="does not name"):
-        _Lines(replace(preset, stack={})).check(["./run.sh"])
+        Sides(replace(preset, stack={})).read_files(["./run.sh"])
 
 
 def test_a_warm_start_reads_the_options_in_a_trainers_file():
