@@ -29,18 +29,8 @@ _FRAMEWORKS = (  # the first whose module is loaded; outer frameworks come befor
     ("deepspeed", "deepspeed"),
 )
 _LIBRARIES = (
-    *(
-        "transformers",
-        "trl",
-        "peft",
-        "accelerate",
-        "datasets",
-        "deepspeed",
-        "lightning",
-        "torchtitan",
-        "nemo",
-    ),
-    *("megatron.core", "megatron.bridge", "flash_attn", "triton", "torchao", "bitsandbytes", "numpy"),
+    *("transformers", "trl", "peft", "accelerate", "datasets", "deepspeed", "lightning", "torchtitan"),
+    *("nemo", "megatron.core", "megatron.bridge", "flash_attn", "triton", "torchao", "bitsandbytes", "numpy"),
 )
 _FP8_RECIPES = {
     "DelayedScaling": "delayed",

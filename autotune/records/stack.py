@@ -63,7 +63,7 @@ FACTS = {
     "framework": f"{', '.join(FRAMEWORKS[:-1])} or {FRAMEWORKS[-1]}",
     "backend": "the process group's backend: nccl, gloo or none",
     "megatron": "the version of Megatron Core",
-    "libraries": "the versions of the training libraries that the job loads, as NAME=VERSION with spaces between",
+    "libraries": "the training libraries that the job loads, as NAME=VERSION with spaces between",
     "extensions": "which of Megatron Core's optional kernel packages are installed, joined by commas",
     "tp": "tensor-parallel size",
     "cp": "context-parallel size",
