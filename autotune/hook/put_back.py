@@ -25,8 +25,8 @@ def install(plan: Mapping[str, Any]) -> None:
     """Do as the plan says.
 
     `variables` has the preset's value and the earlier one of each, with None for unset. `words` has the
-    replacements among the arguments of `script`, and `idle` the functions of `gc` that are to do nothing. With
-    `start_up`, the start-up file of an export or a patch is taken off PYTHONPATH.
+    replacements among the arguments of `script`, and `idle` the functions of `gc` that are to do nothing.
+    With `start_up`, the start-up file of an export or a patch is taken off PYTHONPATH.
     """
     _start_again(plan["variables"], plan["start_up"])
     _hold(plan["variables"])
