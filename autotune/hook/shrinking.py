@@ -27,8 +27,8 @@ def _bridge(copy: Mapping[str, Any]) -> None:
         _set(config.model, copy["model"])
         _set(config, copy["job"])
 
-    def load_nothing(setup: Any) -> None:  # fine-tuning insists on a checkpoint's path, so that stays
-        setup.load_checkpoint = setup._load_checkpoint_from_path = lambda *_, **__: (0, 0)
+    def load_nothing(setup: Any) -> None:  # PEFT insists on the path of its base model, so that stays
+        setup._load_checkpoint_from_path = lambda *_, **__: None
 
     _before("megatron.bridge.training.pretrain", "pretrain", shrink)
     runtime.after_import("megatron.bridge.training.setup", load_nothing)

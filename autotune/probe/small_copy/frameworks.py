@@ -50,7 +50,12 @@ def _bridge(job: Job) -> SmallCopy:
     size = size_for(job)
     batch = {f"train.{name}": n for name, n in _batch(job, size, "global_batch_size", "train_iters").items()}
     model = {"num_layers": size.layers, "perform_initialization": True} | size.fields
-    return _by_hook(job, size, "megatron-bridge", model, batch)
+    afresh = {"load": None, "ckpt_step": None, "exit_on_missing_checkpoint": False}
+    afresh |= {} if job.facts.get("lora") == "true" else {"pretrained_checkpoint": None}
+    config = {f"checkpoint.{name}": value for name, value in afresh.items()}
+    return _by_hook(
+        job, size, "megatron-bridge", model, batch | config | {"_checkpoint_load_required": False}
+    )
 
 
 def _nemo(job: Job) -> SmallCopy:
@@ -73,7 +78,7 @@ def _torchtitan(job: Job) -> SmallCopy:
     config |= {f"training.{name}": n for name, n in batch.items()}
     config |= {f"parallelism.{name}": n for name, n in stages.items()}
     return _by_hook(
-        job, size, "torchtitan", model | {"n_layers": size.layers} * ("layers" not in model), config
+        job, size, "torchtitan", model if "layers" in model else {"n_layers": size.layers}, config
     )
 
 
