@@ -36,6 +36,9 @@ class _Mention:
 def _own(run: Run) -> range:
     """Return the indices of a trainer's own arguments. After `--` or a subcommand come another program's."""
     start = arguments_start(run)
+    for at, (before, word) in enumerate(pairwise(run.words), 1):  # as in `python launch.py -n 8 train.py`
+        if word.text.endswith(".py") and "=" not in word.text and not before.text.startswith("-"):
+            start = at + 1
     ends = (at for at, word in enumerate(run.words) if word.text == "--" or SUBCOMMAND.fullmatch(word.text))
     return range(start, max(start, next(ends, len(run.words))))
 
@@ -64,13 +67,14 @@ class ArgumentGoal(Goal):
     """Whether a config file has the value, so that the command only must not contradict it."""
     takes_options: bool = False
     """Whether the trainer was seen to take options."""
-
-    def __str__(self) -> str:
-        return str(self.argument)
+    tied: Sequence[str] = ()
+    """Variables that give it and also go into a config file, so that only changing them changes both."""
 
     def obstacle(self, script: Script, run: Run) -> str:
         if self._is_in_force(run):
             return ""
+        if self.tied:
+            return f"it comes from {self.tied[0]}, which also fills a config file and cannot be changed alone"
         if self._takes_only_a_file(run):
             return f"{name_of(run)} may read nothing but {run.words[-1]}, so give that file too"
         return "no place was found where only the trainer would get it"
@@ -88,11 +92,12 @@ class ArgumentGoal(Goal):
                 yield from insertions(script.text, mention.name, wanted)
                 continue
             pieces = [piece for value in mention.values for piece in value.pieces]
-            variables = self.variables(script, mention)
-            if len(variables) == 1 and self._is_only_use(script, mention, variables[0]):
+            variables = self._variables(script, mention)
+            if len(variables) == 1 and self._may_change(script, mention, variables[0]):
                 yield from replacements(script.text, pieces, wanted)
-            yield from replacements(script.text, pieces, wanted, mention.name.pieces[-1:])
-        if self._is_in_force(run) or self._takes_only_a_file(run):
+            if not self.tied:
+                yield from replacements(script.text, pieces, wanted, mention.name.pieces[-1:])
+        if self.tied or self._is_in_force(run) or self._takes_only_a_file(run):
             return
         words, own = list(self.argument.words), _own(run)
         if mentions and re.match(r"\+\w", words[0]):  # Hydra refuses to add a key twice
@@ -103,6 +108,8 @@ class ArgumentGoal(Goal):
         yield from insertions(script.text, run.words[own.stop - 1], words)
 
     def advice(self, run: Run) -> str:
+        if self.tied:
+            return f"Set `{self.tied[0]}={shlex.quote(' '.join(self.argument.values))}`, and check its other uses"
         return f"Give {name_of(run)} `{shlex.join(self.argument.words)}`"
 
     def rest(self, run: Run) -> list[str]:
@@ -114,7 +121,7 @@ class ArgumentGoal(Goal):
         for at in own:
             word = run.words[at]
             name, equals, _ = word.text.partition("=")
-            if not re.fullmatch(self.argument.pattern, name):
+            if not self.argument.is_named_by(name):
                 continue
             if equals or not name.startswith("-"):
                 values = [word.cut(len(name) + 1)] if equals else []
@@ -128,21 +135,36 @@ class ArgumentGoal(Goal):
                 found.append(_Mention(at, at + 1, word, [], all(not value.is_unknown for value in values)))
             else:
                 found.append(_Mention(at, end, word, values, len(values) <= max(count, 1)))
+        if self.argument.name.endswith("+"):  # `a+=[b]` adds to a list
+            return [each for each in found if self._is_right(each)]
+        if setting := self.argument.setting:  # an option such as --set comes once for each key
+            return [each for each in found if each.values and setting.is_named_by(each.values[0].text)]
         return found
 
-    def variables(self, script: Script, mention: _Mention) -> list[str]:
+    def sources(self, script: Script) -> list[str]:
+        """Return the variables that give the trainer another value for the argument, and have other uses."""
+        mentions = (mention for run in script.trainers for mention in self.mentions(run) if mention.values)
+        stale = (
+            each for each in mentions if tuple(value.text for value in each.values) != self.argument.values
+        )
+        names = dict.fromkeys(name for mention in stale for name in self._variables(script, mention))
+        return [name for name in names if script.uses(name) > 1]
+
+    def _variables(self, script: Script, mention: _Mention) -> list[str]:
         """Return the variables from which a mention takes its value."""
         pieces = [piece for value in mention.values for piece in value.pieces]
         depth = shared_depth([*mention.name.pieces[-1:], *pieces])
         typed = (script.text[slice(*piece.sites[depth])] for piece in pieces)
         return list(dict.fromkeys(name for text in typed for name in _VARIABLE.findall(text)))
 
-    def _is_only_use(self, script: Script, mention: _Mention, variable: str) -> bool:
+    def _may_change(self, script: Script, mention: _Mention, variable: str) -> bool:
+        """Return whether the value may be changed where the variable gets it."""
         (piece, *others), name = mention.values[0].pieces, mention.name.pieces[-1]
         is_direct = (
             len(piece.sites) == len(name.sites) + 1 and piece.guards == name.guards and not piece.typed
         )
-        return is_direct and not others and script.uses(variable) == 1
+        is_tied = variable in self.tied and variable not in script.reading.computed
+        return is_direct and not others and (is_tied or script.uses(variable) == 1)
 
     def _is_value(self, word: Traced, is_due: bool) -> bool:
         if _OPTION.match(word.text) or (word.is_unknown and _HOLDS_OPTIONS.search(str(word)) and not is_due):
@@ -170,7 +192,7 @@ class ArgumentGoal(Goal):
         opposite = re.compile(self.argument.opposite)
         if any(opposite.fullmatch(word.text) for word in run.words[last + 1 : _own(run).stop]):
             return False
-        is_given = any(re.fullmatch(self.argument.pattern, word.partition("=")[0]) for word in self.given)
+        is_given = any(map(self.argument.is_named_by, self.given))
         return not any(at > last and (is_given or not _is_callers(run.words[at])) for at in _hidden(run))
 
     def _takes_only_a_file(self, run: Run) -> bool:
@@ -188,25 +210,17 @@ class RemovalGoal(Goal):
     was_found: bool = False
     """Whether the script had it before the edits, so that a variable from outside need not be its source."""
 
-    def __str__(self) -> str:
-        return f"the removal of {self.switch}"
-
     def obstacle(self, script: Script, run: Run) -> str:
         if self.places(run):
             return "it is given where it cannot be taken out for the trainer alone"
+        if not all(is_clear for _, _, is_clear in self._mentions(run)):
+            return "it is not sure what value it has"
         words = shlex.split(self.switch)
-        name = re.compile(rf"{Argument(tuple(words)).pattern}(?![\w.-])")
-        for word, after in pairwise([*run.words, Traced(())]):
-            value = word.text.partition("=")[2] or after.text * (
-                len(words) > 1 or not _HOLDS_OPTIONS.search(str(after))
-            )
-            if name.match(word.text) and UNKNOWN in value:
-                return "its value is not known"
         for word in (run.words[at] for at in _hidden(run)):
             if _is_callers(word):
                 if any(spans(words, self.given)):
                     return "the command that starts the script gives it"
-            elif not self.was_found or re.search(rf"(?m)^[^#\n]*{name.pattern}", script.text):
+            elif not self.was_found or script.count(rf"{Argument(tuple(words)).pattern}(?![\w.-])"):
                 return f"{word} may hold it"
         return ""
 
@@ -225,4 +239,19 @@ class RemovalGoal(Goal):
         return [str(word) for at, word in enumerate(run.words) if at not in taken]
 
     def places(self, run: Run) -> list[tuple[int, int]]:
-        return list(spans(shlex.split(self.switch), [word.text for word in run.words[: _own(run).stop]]))
+        return [(start, end) for start, end, is_clear in self._mentions(run) if is_clear]
+
+    def _mentions(self, run: Run) -> Iterator[tuple[int, int, bool]]:
+        """Yield the start and end of each place that may give the switch, and whether it surely does."""
+        wanted, words = shlex.split(self.switch), run.words[: _own(run).stop]
+        argument, texts, hidden = Argument(tuple(wanted)), [word.text for word in words], _hidden(run)
+        if argument.values:
+            yield from ((start, end, True) for start, end in spans(wanted, texts))
+        for at, text in enumerate(texts):
+            if not argument.is_named_by(text):
+                continue
+            following = texts[at + 1] if texts[at + 1 :] and at + 1 not in hidden else "--"
+            is_apart = "=" not in text and not (_OPTION.match(following) or OVERRIDE.fullmatch(following))
+            value = following if is_apart else text.partition("=")[2] or "true"
+            if UNKNOWN in value or (not argument.values and boolean(value) is not False):
+                yield at, at + 1 + is_apart, boolean(value) is not None

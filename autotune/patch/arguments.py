@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from autotune.shell.switches import OVERRIDE, spelling
 
@@ -24,7 +25,7 @@ class Argument:
         _, equals, value = self.words[0].partition("=")
         return (value,) if equals else self.words[1:]
 
-    @property
+    @cached_property
     def pattern(self) -> str:
         """A regular expression for each spelling of its name."""
         if not self.name.startswith("-"):
@@ -38,6 +39,14 @@ class Argument:
         group, name = re.findall(r"(-*(?:.*\.)?)(.*)", self.name)[0]
         other = name[3:] if re.match("no[-_]", name) else f"no-{name}"
         return Argument((group + other,)).pattern
+
+    @property
+    def setting(self) -> "Argument | None":
+        """The override in `--set a.b=1`. It may as well be a switch and then an override."""
+        return Argument(self.values) if len(self.words) == 2 and OVERRIDE.fullmatch(self.words[1]) else None
+
+    def is_named_by(self, word: str) -> bool:
+        return bool(re.fullmatch(self.pattern, word.partition("=")[0]))
 
     def __str__(self) -> str:
         return " ".join(self.words)

@@ -13,6 +13,7 @@ from autotune.patch.arguments import Argument
 from autotune.shell.interpreter import Run
 from autotune.shell.traced import UNKNOWN
 
+CONFIG_SUFFIXES = (".json", ".yaml", ".yml", ".toml")
 _NAMES_OWN_FILE = re.compile(r"-c|--(?:job\.)?(?:config|cfg|recipe|yaml)(?:[-_](?:file|path))?")
 _OF_ANOTHER_PROGRAM = (
     "zero_optimization",
@@ -32,7 +33,7 @@ def own_files(run: Run) -> list[str]:
             before == option and not (before.startswith("-") and "=" not in before)
         ):
             found.append(path.rpartition(UNKNOWN)[2].lstrip("/") if UNKNOWN in path else path)
-    return [path for path in found if path.endswith((".json", ".yaml", ".yml", ".toml"))]
+    return [path for path in found if path.endswith(CONFIG_SUFFIXES)]
 
 
 def is_named(config: ConfigFile, run: Run) -> bool:

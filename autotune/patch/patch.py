@@ -24,7 +24,6 @@ from autotune.presets.requirements import check_script
 from autotune.presets.users_files import replace_all
 from autotune.probe.frameworks import prepare
 from autotune.records.preset import Preset
-from autotune.shell.wrappers import DEEPSPEED
 
 _NO_SCRIPT = "Give the script that starts the job as a FILE."
 _OTHER_LANGUAGE = re.compile(r"#![^\n]*\b(?:python[\d.]*|t?csh|fish|perl)\b")
@@ -87,16 +86,16 @@ class _Placer:
             result.leave_out(f"the removal of {switch}", self._remove(switch))
         for argument in split_arguments(settings.args):
             result.leave_out(argument, self._place_argument(argument))
-        closed = (DEEPSPEED,) if any(file.path.name == ".deepspeed_env" for file in self._lists) else ()
         for name, value in (dict.fromkeys(settings.unset) | settings.env).items():
-            reasons = [script.set_variable(name, value, closed) for script in self._scripts]
-            reasons += [env_files.set_line(file, name, value) for file in self._lists]
-            result.leave_out(f"unset {name}" if value is None else name, reasons or [_NO_SCRIPT])
+            result.leave_out(f"unset {name}" if value is None else name, self._place_variable(name, value))
         if settings.python:
             lines = in_process_lines(preset, settings.python)
             reasons = [script.set_block(lines) for script in self._launchers or self._scripts]
             result.leave_out(", ".join(f"python.{name}" for name in settings.python), reasons or [_NO_SCRIPT])
-        result.notes += [note for script in self._scripts for note in script.notes]
+        for script in self._scripts:
+            result.notes += script.notes
+            for setting, reason in script.read_back():
+                result.leave_out(setting, [reason])
         return result
 
     def _take(self, file: EditedText) -> EditedText:
@@ -134,6 +133,20 @@ class _Placer:
     def _writer(self, config: ConfigFile) -> Path | None:
         """Return the script that writes a file anew, which would undo an edit."""
         return next((each.file.path for each in self._scripts if config.file.path.name in each.written), None)
+
+    def _place_variable(self, name: str, value: str | None) -> list[str]:
+        reasons = [env_files.set_line(file, name, value) for file in self._lists]
+        files = [file.path.name for file in self._lists]
+        options = (
+            option for run in self._runs for layer in run.layers for option in layer.given("--runtime-env")
+        )
+        named = {option.value.name for option in options if option.value}
+        for config in self._configs:
+            if value is not None and (config.file.path.name in named or config.has("env_vars")):  # Ray's
+                reasons.append(self._set(config, f"+env_vars.{name}", value))
+                files.append(config.file.path.name)
+        reasons += [script.set_variable(name, value, files) for script in self._scripts]
+        return reasons or [_NO_SCRIPT]
 
     def _place_keys(self, name: str, keys: dict[str, Any]) -> None:
         """Set the keys that a preset has for the config file `name`.

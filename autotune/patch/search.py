@@ -9,19 +9,19 @@ import shlex
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, product, zip_longest
 
 from autotune.shell.interpreter import Run, Unreadable, follow
 from autotune.shell.scanner import NAME
 from autotune.shell.traced import Piece, Span, Traced, shared_depth, sites_of
-from autotune.shell.trainers import Unsure, launchers_of, name_of
+from autotune.shell.trainers import Unsure, name_of
 
 Edit = tuple[int, int, str]
 _MOST_READINGS = 150
 _QUOTE_AFTER, _QUOTE_BEFORE = re.compile(r"""\\*["']"""), re.compile(r"""\\*["']\Z""")
-_STAYS_ABOVE = re.compile(r"[ \t]*#(?!!|SBATCH|PBS|BSUB|\$| autotune:)")
+_STAYS_ABOVE = re.compile(r"[ \t]*#(?![!$]|[A-Z]{2}| autotune:)")
 
 
 class Script:
@@ -45,10 +45,11 @@ class Script:
     def with_text(self, text: str) -> "Script":
         return Script(text, self._watched, self._select)
 
-    def count(self, text: str) -> int:
-        if text not in self._counts:
-            self._counts[text] = self.text.count(text)
-        return self._counts[text]
+    def count(self, pattern: str) -> int:
+        """Return how often a regular expression matches, outside lines that are comments."""
+        if pattern not in self._counts:
+            self._counts[pattern] = len(re.findall(pattern, self._code))
+        return self._counts[pattern]
 
     def uses(self, variable: str) -> int:
         """Return how often the script names a variable outside comments, other than to give it a value."""
@@ -56,8 +57,11 @@ class Script:
 
     @cached_property
     def _uses(self) -> Counter[str]:
-        code = re.sub(r"(?m)^[ \t]*#.*", "", self.text)
-        return Counter(re.findall(rf"(?<=export ){NAME}|(?<![\w.-]){NAME}(?![\w=])", code))
+        return Counter(re.findall(rf"(?<=export ){NAME}|(?<![\w.-]){NAME}(?![\w=])", self._code))
+
+    @cached_property
+    def _code(self) -> str:
+        return re.sub(r"(?m)^[ \t]*#.*", "", self.text)
 
     def line(self, at: int) -> int:
         return self.text.count("\n", 0, at) + 1
@@ -67,7 +71,10 @@ class Script:
 class Goal(ABC):
     """One setting that the trainer must get."""
 
-    notes: list[str] = field(default_factory=list, init=False)
+    @property
+    def watched(self) -> list[str]:
+        """The variables whose origins it needs to know."""
+        return []
 
     def targets(self, script: Script) -> list[Run]:
         return script.trainers
@@ -138,7 +145,7 @@ def _candidates(script: Script, goal: Goal) -> Iterator[tuple[str, list[int]]]:
         if left := [run for run in runs if goal.distance(script, run)]:
             pending[index] = left
     seen = {script.text}
-    groups = [{index: runs[0] for index, runs in pending.items()}]
+    groups = [{index: max(runs, key=lambda run: len(run.words)) for index, runs in pending.items()}]
     groups += islice(({index: run} for index, runs in pending.items() for run in runs), _MOST_READINGS)
     for group in groups:
         for edits in zip_longest(*(goal.proposals(script, run) for run in group.values())):
@@ -183,27 +190,17 @@ def replacements(
 ) -> Iterator[Edit]:
     """Yield edits that put `new` for some pieces, at the place where they stand with the pieces `beside` them."""
     span = sites_of(pieces, shared_depth([*beside, *pieces]))[-1]
-    spans = _with_quotes(text, span)
-    if text[span[0] - 1 : span[0]] == text[span[1] : span[1] + 1] in ("'", '"') and shlex.join(
-        new
-    ) != " ".join(new):
-        spans.reverse()
-    yield from ((*span, spelling) for span, spelling in product(spans, spellings(new)))
+    yield from ((*place, typed) for place, typed in product(_with_quotes(text, span), spellings(new)))
 
 
 def insertions(text: str, word: Traced, new: Sequence[str], before: bool = False) -> Iterator[Edit]:
-    """Yield edits that put words beside a word, starting where the command itself is typed."""
-    for spelling, (start, end) in product(spellings(new), word.pieces[0 if before else -1].sites):
-        places = [start if before else end]
-        while len(places) < 3 and (wider := _with_quotes(text, (places[-1], places[-1]))[1:]):
-            if not (
-                beyond := [
-                    at for span in wider for at in span if (at < places[-1] if before else at > places[-1])
-                ]
-            ):
-                break
-            places.append(beyond[0])
-        for at in reversed(places):
+    """Yield edits that put words beside a word and its quotes, starting where the command is typed."""
+    side = 0 if before else -1
+    for spelling, site in product(spellings(new), word.pieces[side].sites):
+        places = [site[side]]
+        for _ in range(2):
+            places.append(_with_quotes(text, (places[-1], places[-1]))[-1][side])
+        for at in reversed(dict.fromkeys(places)):
             yield at, at, f"{spelling} " if before else _gap(text, at) + spelling
 
 
@@ -211,7 +208,7 @@ def removals(text: str, words: Sequence[Traced]) -> Iterator[Edit]:
     """Yield edits that take out adjacent words: where they are typed, or else the variable that holds them."""
     for site in reversed(sites_of([piece for word in words for piece in word.pieces])):
         spans = _with_quotes(text, site)
-        is_value = text[: spans[-1][0]].endswith("=")
+        is_value = text.endswith("=", 0, spans[-1][0])
         for start, end in spans if is_value else reversed(spans):
             yield _tidy_removal(text, start, end)
         yield *site, ""
@@ -227,12 +224,6 @@ def line_above(text: str, statement: int, line: str) -> Edit:
     return at, at, f"{line}\n"
 
 
-def first_word(run: Run) -> Traced | None:
-    """Return the word before which `env` may stand, as the last thing to start the trainer."""
-    own = launchers_of(run)[1]
-    return run.words[0] if not own else own[0].words[0] if own[0].program else None
-
-
 def _with_quotes(text: str, span: Span) -> list[Span]:
     """Return a span as it is, and with the quote before it, after it, or both."""
     before = _QUOTE_BEFORE.search(text, max(span[0] - 4, 0), span[0])
@@ -246,12 +237,10 @@ def _with_quotes(text: str, span: Span) -> list[Span]:
 
 def _gap(text: str, at: int) -> str:
     """Return what goes between words at `at`: a new line, where the command has one for each option."""
-    start = text.rfind("\n", 0, at) + 1
-    line = text[start:at]
-    is_continued = text.endswith("\\\n", 0, start)
-    return (
-        f" \\\n{line[: len(line) - len(line.lstrip())]}" if is_continued and not line.count("'") % 2 else " "
-    )
+    start = text.rfind("\n", max(at - 500, 0), at) + 1
+    line = text[start:at] if text.endswith("\\\n", 0, start) else ""
+    is_quoted = line.count("'") % 2 or line.count('"') % 2
+    return f" \\\n{line[: len(line) - len(line.lstrip())]}" if line and not is_quoted else " "
 
 
 def _tidy_removal(text: str, start: int, end: int) -> Edit:

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -10,7 +10,6 @@ from autotune.patch.search import (
     Edit,
     Goal,
     Script,
-    first_word,
     insertions,
     line_above,
     removals,
@@ -20,7 +19,7 @@ from autotune.patch.search import (
 from autotune.shell.environment import INHERITED, UNSET, Gap, Origin, Setter
 from autotune.shell.interpreter import Run
 from autotune.shell.traced import Traced
-from autotune.shell.trainers import launchers_of, name_of
+from autotune.shell.trainers import launchers_of
 
 
 @dataclass
@@ -28,11 +27,16 @@ class VariableGoal(Goal):
     name: str
     value: str | None
     """None to unset it."""
-    closed: tuple[Gap, ...] = ()
-    """The gaps that another file closes."""
+    files: Sequence[str] = ()
+    """The names of the other files that have been given the variable."""
 
-    def __str__(self) -> str:
-        return f"unset {self.name}" if self.value is None else self.name
+    @property
+    def watched(self) -> list[str]:
+        return [self.name]
+
+    @property
+    def line(self) -> str:
+        return f"unset {self.name}" if self.value is None else f"export {self.name}={shlex.quote(self.value)}"
 
     def targets(self, script: Script) -> list[Run]:
         """Return the trainer's commands, and those that start a Ray cluster on which it will find its workers."""
@@ -42,6 +46,9 @@ class VariableGoal(Goal):
         return [*script.ray_starts, *script.trainers]
 
     def obstacle(self, script: Script, run: Run) -> str:
+        submits = any(layer.program == "ray" for layer in run.layers)
+        if script.trainers and script.count("RAY_ADDRESS=") and not (submits or script.ray_starts):
+            return "Ray's workers have the environment of the cluster at RAY_ADDRESS"
         faults = self._faults(run)
         gaps = [fault.reason for fault in faults if isinstance(fault, Gap)]
         return gaps[-1] if gaps else "it is set where it cannot be changed alone" if faults else ""
@@ -61,16 +68,15 @@ class VariableGoal(Goal):
                 yield from self._passes(text, fault, fault.after, self.value)
         if not all(isinstance(fault, Setter) or fault in (INHERITED, UNSET) for fault in faults):
             yield from self._with_env(text, run)
-        line = f"unset {self.name}" if self.value is None else f"export {self.name}={shlex.quote(self.value)}"
         first = (script.ray_starts or script.trainers or [run])[0]
-        yield line_above(text, (first if self._faults(first) else run).statement, line)
+        yield line_above(text, (first if self._faults(first) else run).statement, self.line)
         yield from self._with_env(text, run)
 
     def advice(self, run: Run) -> str:
-        word = first_word(run) if run.words else None
-        if word is None or any(layer.program == "ray" for layer in run.layers):
-            return f"Have the trainer started with `env {shlex.join(self._env_words)}`"
-        return f"Put `env {shlex.join(self._env_words)}` before `{word}`"
+        files = [fault.file for fault in self._faults(run) if isinstance(fault, Gap) and fault.file]
+        if files and self.value is not None:
+            return f"Give {files[-1]} as a FILE too, or set {self.name} to {shlex.quote(self.value)} there"
+        return f"Have `{self.line}` run on each node just before the trainer starts"
 
     def launcher_words(self, run: Run) -> list[str]:
         return [word for word in super().launcher_words(run) if word != "env"]
@@ -83,14 +89,14 @@ class VariableGoal(Goal):
         return ["-u", self.name] if self.value is None else [f"{self.name}={self.value}"]
 
     def _assignments(self, script: Script) -> int:
-        return script.count(f"{self.name}=") + script.count(f'{self.name}"') + script.count(f"{self.name}\\")
+        return script.count(rf'{self.name}[="\\]')
 
     def _faults(self, run: Run) -> list[Origin]:
         return [origin for origin in run.env[self.name] if not self._is_right(origin)]
 
     def _is_right(self, origin: Origin) -> bool:
         if isinstance(origin, Gap):
-            return origin in self.closed or (self.value is None and origin.only_drops)
+            return origin.file in self.files or (self.value is None and origin.only_drops)
         return origin.value.text == self.value and origin.value.guards <= origin.word.pieces[0].guards
 
     def _changes(self, text: str, setter: Setter) -> Iterator[Edit]:
@@ -119,17 +125,12 @@ class VariableGoal(Goal):
             yield from ((at, at, new) for new in chain(spellings([f"{item}, "])[1:], spellings([item])[1:]))
 
     def _with_env(self, text: str, run: Run) -> Iterator[Edit]:
-        outer = launchers_of(run)[0]
-        if not run.words or not (word := first_word(run)) or any(layer.program == "ray" for layer in outer):
+        """Yield edits that make `env` the last thing before Python, its launcher or a framework's command."""
+        outer, own = launchers_of(run)
+        if not run.words or any(layer.program == "ray" for layer in outer):
             return  # a Ray job's driver would have it, and its workers would not
         if outer and outer[-1].program == "env":
-            last = outer[-1].words[0 if self.value is None else -1]
-            yield from insertions(text, last, self._env_words)
-        if (
-            name_of(run)
-            and run.words[0].text.endswith(".py")
-            and not launchers_of(run)[1]
-            and any(o.given("") for o in outer)
-        ):
-            return  # an unknown word before the script may be its launcher
-        yield from insertions(text, word, ["env", *self._env_words], before=True)
+            yield from insertions(text, outer[-1].words[0 if self.value is None else -1], self._env_words)
+        # What stands before a script with no `python` may be waiting for that script, and not for a command.
+        if own[0].program if own else not (outer and run.words[0].text.endswith(".py")):
+            yield from insertions(text, (own[0] if own else run).words[0], ["env", *self._env_words], True)

@@ -29,6 +29,8 @@ class Gap:
     after: Traced | None = None
     """The word after which that option goes or, with `extends`, the list or table that takes one more."""
     extends: bool = False
+    file: str = ""
+    """The name of the file in which the launcher looks for variables."""
 
 
 INHERITED = Gap("it may come from outside the script")

@@ -35,6 +35,8 @@ class Expander:
         self.way, self.ways = 0, 1
         self.reads: list[tuple[str, Value | None]] = []
         """Each variable that was read, with what it held."""
+        self.computed: set[str] = set()
+        """The variables that go into arithmetic, or into another expansion that is not followed."""
         self.work = 0
 
     def typed(self, word: Sequence[Part]) -> str:
@@ -118,6 +120,7 @@ class Expander:
             if value is None or part.kind == "other":
                 names = re.findall(NAME, self.typed([part])) if part.kind != "parameter" else ()
                 self.reads += [(name, self._scope[name].value) for name in names]
+                self.computed.update(names)
                 value = (self.unknown(part.start, part.end),)
             elif not of or part.name != of:  # `A="$A more"` leaves what A had as it is
                 place = self.unknown(part.start, part.end)

@@ -51,6 +51,8 @@ class Reading:
     """What the script's own commands, other than `echo`, read from the watched variables."""
     written: dict[str, set[str]] = field(default_factory=dict)
     """By the name of each file that it redirects output to, the variables that go into it."""
+    computed: set[str] = field(default_factory=set)
+    """The variables from which it works out something that is not followed."""
 
 
 def follow(text: str, watched: Iterable[str] = ()) -> Reading:
@@ -68,6 +70,7 @@ class _Interpreter:
         self.reading, self._watched = Reading(), watched
         self._scope = Scope()
         self._words = Expander(Traced([Piece(text, ((0, len(text)),))]), self._scope, self._output)
+        self._words.computed = self.reading.computed
         self._most_work = 200_000 + 4 * len(text)
         self._functions: dict[str, tuple[Node, Traced]] = {}
         self._uncalled: dict[int, tuple[Node, Traced]] = {}
@@ -76,6 +79,7 @@ class _Interpreter:
         self._exits: list[tuple[str, int, list[Changes]]] = []
         self._locals: list[Changes] = []
         self._input: Value | None = None
+        self._piped: set[str] | None = None
         self._last_output: Value | None = None
         self._has_ended, self._statement = False, 0
         self._set("@", None)
@@ -105,10 +109,10 @@ class _Interpreter:
             self._run(node.bodies[0])
 
     def _pipeline(self, node: Node) -> None:
-        outer = self._input
+        outer, self._piped = (self._input, self._piped), set()
         for member in node.bodies:
             self._input = self._output(member)
-        self._input = outer
+        self._input, self._piped = outer
 
     def _chain(self, node: Node) -> None:
         self._run(node.bodies[0])
@@ -166,11 +170,13 @@ class _Interpreter:
         prefixes = [expand.one(expand.value(word)) for word in node.words[:start]]
         targets = [(each.operator, expand.one(expand.value(each.target))) for each in node.redirections]
         document = next((text.pieces for operator, text in targets if operator.startswith("<<")), self._input)
+        names = set() if self._piped is None else self._piped
+        names.update(name for name, _ in expand.reads[first_read:])
         for operator, target in targets:
             if operator == "<":
                 document = self._scope[_file(target)].value
             elif operator in (">", ">>"):
-                self._write(target, operator, _printed(words, document), first_read)
+                self._write(target, operator, _printed(words, document), names)
         self._note_reads(first_read, keep=not words or words[0].text not in ("echo", "printf"))
         if words and not self._builtin(words, document):
             env = self._env()
@@ -201,6 +207,8 @@ class _Interpreter:
                     return
                 break
             run = inner
+        if not run.words:  # such as a container that starts its own program
+            run.layers, run.words = run.layers[:-1], list(run.layers[-1].words)
         self.reading.runs.append(run)
 
     def _unwrapped(
@@ -358,9 +366,8 @@ class _Interpreter:
             self._run(nodes)
         return self._last_output if len(nodes) == 1 and nodes[0].kind == "simple" else None
 
-    def _write(self, target: Traced, operator: str, text: Value | None, first_read: int) -> None:
-        names = {name for name, _ in self._words.reads[first_read:]}
-        self.reading.written.setdefault(target.name, set()).update(names)
+    def _write(self, target: Traced, operator: str, text: Value | None, names: set[str]) -> None:
+        self.reading.written.setdefault(str(target).rpartition("/")[2], set()).update(names)
         before = self._scope[_file(target)].value if operator == ">>" else ()
         if text and before is not None:
             self._set(_file(target), (*before, *text, _after(Traced(pick(text, 0)), "\n")))
@@ -368,10 +375,10 @@ class _Interpreter:
             self._set(_file(target), None)
 
     def _note_reads(self, first: int, keep: bool = True) -> None:
-        for name, value in self._words.reads[first:] if keep else ():
-            if name in self._watched:
+        for name, value in self._words.reads[first:]:
+            if name in self._watched and (keep or value == ()):  # under `set -u`, even `echo` needs a value
                 readings = (Traced(pick(value or (), way)) for way in range(ways_of(value or ())))
-                self.reading.reads |= {f"{name}={reading}" for reading in readings}
+                self.reading.reads |= {name if value is None else f"{name}={each}" for each in readings}
         del self._words.reads[first:]
 
     def _set(self, name: str, value: Value | None) -> None:

@@ -101,11 +101,11 @@ def _jobs(command: Sequence[str]) -> tuple[int, list[Call]]:
         if _ALL_ARGUMENTS.search(command[index]) and command[index + 2 :]:  # it hands on the words after $0
             start = index + 2
     calls = calls_in(command[start:]) or [Call([Word(word) for word in command[start:]])]
-    jobs = [call for call in calls if not is_helper(call)]
+    jobs = [call for call in calls if not _is_helper(call)]
     return start, sorted(jobs or calls, key=lambda call: call.may_train)
 
 
-def is_helper(call: Call) -> bool:
+def _is_helper(call: Call) -> bool:
     return bool(_HELPERS.fullmatch(os.path.basename(call.program)))
 
 

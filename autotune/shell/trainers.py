@@ -22,15 +22,17 @@ _CHORES = re.compile(
     r"|dirname|basename|realpath|readlink|pwd|which|type|find|mktemp|printenv|whoami|id|nproc|shuf|getent|ip"
     r"|p?kill|killall|ps|git|wget|curl|tar|unzip|gzip|xz|rsync|scp|jq|module|ml|pip3?|conda|mamba|uv|apt-get"
     r"|nvidia-smi|rocm-smi|nvcc|scontrol|squeue|sinfo|wandb|huggingface-cli|hf|ray|ds_report|tensorboard|venv"
-    r"|export|local|declare|alias|unset|df|du|free|lscpu|uname|ifconfig|nslookup|deactivate|activate"
+    r"|export|local|logger|chown|sync|apt|tree|stat|readonly|sacct|scancel|declare|alias|unset|df|du|free|lscpu|uname|ifconfig|nslookup|deactivate|activate"
 )
 _TRAINS = re.compile(r"(?i)train|fine.?tun|(?<![a-z])(?:tune|fit|sft|[dp]po|grpo|rlhf|recipe)(?![a-z])")
 _DOES_NOT_TRAIN = re.compile(
-    r"(?i)(?<![a-z])(?:eval|infer|predict|convert|merge|export|prep|download|tokeniz|tok_|generat|plot|report"
+    r"(?i)(?<![a-z])(?:eval|infer|predict|conver|submit|merge|export|prep|download|tokeniz|tok_|generat|plot|report"
     r"|serve|score|upload|install|setup)|(?<![a-z])(?:check|test)(?![a-z])"
 )
+_LEARNS = re.compile(r"(?:--|[\w.+]+\.)(?:lr|learning.rate|(?:num.)?(?:train.)?epochs)(?:=|$)")
+_QUESTION = re.compile(r"--version|\S+ --version|accelerate (?:config|env)|python[\d.]*(?: -V)?|exec|env")
 _SPREADS = re.compile(rf"{RANKS}|srun|mpi.*|ray|horovodrun")
-_HOLDS_A_JOB = re.compile(rf"\.py\b|\b(?:{STARTS_RANKS})\b")
+HOLDS_A_JOB = re.compile(rf"\.py\b|\b(?:{STARTS_RANKS})\b")
 
 
 class Unsure(Exception):
@@ -69,7 +71,7 @@ def launchers_of(run: Run) -> tuple[Sequence[Layer], Sequence[Layer]]:
 
 def name_of(run: Run) -> str:
     """Return what tells a program from others: `train.py`, `lab.pretrain` or `swift sft`. It is "" for a chore."""
-    if not run.words or _CHORES.fullmatch(run.words[0].name):
+    if not run.words or _CHORES.fullmatch(run.words[0].name) or _is_only_asked(run):
         return ""
     name = str(run.words[0]).rpartition("/")[2]
     return f"{name} {run.words[1]}" if _subcommands(run) and run.words[1:] else name
@@ -105,6 +107,11 @@ def the_trainer(runs: Sequence[Run]) -> list[Run]:
     return likely
 
 
+def _is_only_asked(run: Run) -> bool:
+    """Return whether a program that could train is run for something else, as in `python --version`."""
+    return bool(_QUESTION.fullmatch(" ".join(word.name for word in run.words[:2])))
+
+
 def _subcommands(run: Run) -> str:
     known = (trains for names, trains in _TRAINING_COMMANDS.items() if re.fullmatch(names, run.words[0].name))
     return "" if launchers_of(run)[1] else next(known, "")
@@ -118,9 +125,13 @@ def _does_not_train(run: Run) -> bool:
 
 
 def _shows_training(run: Run) -> bool:
-    if _subcommands(run) or _TRAINS.search(name_of(run)):
+    if (
+        _subcommands(run)
+        or _TRAINS.search(name_of(run))
+        or any(_LEARNS.match(word.text) for word in run.words)
+    ):
         return True
     if any(_SPREADS.fullmatch(layer.program) for layer in run.layers):
         return run.words[1:2] == [] or run.words[1].text != "-c"
     words = [word.text for word in run.words[1:]]
-    return not is_trainer(run) and any(_HOLDS_A_JOB.search(word) or _TRAINS.fullmatch(word) for word in words)
+    return not is_trainer(run) and any(HOLDS_A_JOB.search(word) or _TRAINS.fullmatch(word) for word in words)

@@ -18,7 +18,7 @@ SHELL = r"(?:ba|da|k|z)?sh"
 STARTS_RANKS = r"torchrun|deepspeed|accelerate|composer|colossalai|fabric|ft_launcher"
 RANKS = "torchrun"
 """The `program` of any layer that starts a Python script once for each GPU."""
-DEEPSPEED = Gap("deepspeed gives other hosts only what .deepspeed_env lists, so give that file too", True)
+_PYTHON_VARIABLE = re.compile(r"(?i)python\d*(?:_?(?:bin|exec?|path))?\W*$")
 _LAUNCH_MODULE = re.compile(r"[\w.]*\.(?:distributed\.(?:run|launch)|commands\.launch|launcher\.runner)")
 _RANK_SWITCHES = re.compile(r"--(?:standalone|use[-_]env|multi[-_]gpu|use[-_]\w+|no[-_]\w+|force_multi|cpu)")
 _SCRIPT = re.compile(r"[^-=][^=]*\.py")
@@ -75,19 +75,16 @@ def unwrap(
 
     `defaults` are the options that `srun` takes from the `#SBATCH` lines.
     """
-    name = words[0].name
-    if re.fullmatch(PYTHON, name) or (words[0].is_unknown and re.search("(?i)python", str(words[0]))):
+    name, following = words[0].name, "".join(f" {word.text}" for word in words[1:3]) + " "
+    if _is_python(words[0]):
         return _python(words)
     if re.fullmatch(STARTS_RANKS, name):
-        return _ranks(words, 1 + (name in ("accelerate", "colossalai", "fabric")), env)
+        head = 1 + (name in ("accelerate", "colossalai", "fabric"))
+        return _ranks(words, head, env) if head == 1 or following.startswith((" launch ", " run ")) else None
     wrapper = next((wrapper for names, wrapper in _WRAPPERS.items() if re.fullmatch(names, name)), None)
     if not wrapper:
         return _unknown(words, env)
-    if not (
-        start := re.match(
-            rf"(?:{wrapper.subcommands})(?= )", " " + " ".join(w.text for w in words[1:4]) + " "
-        )
-    ):
+    if not (start := re.match(rf"(?:{wrapper.subcommands}) ", following)):
         return None
     layer = Layer(name, words, head=1 + len(start[0].split()))
     end = _read_options(layer, words, layer.head, wrapper.switches)
@@ -129,8 +126,12 @@ def _read_options(layer: Layer, words: Sequence[Traced], at: int, switches: str 
         size, value = 1, word.cut(len(name) + 1) if equals else None
         if word.text == "--":
             return at + 1
-        if word.is_unknown and rest and (switches is None or not is_program(rest[0])):
-            if re.search("(?i)python", str(word)):
+        if (
+            word.is_unknown
+            and rest
+            and (switches is None or not (is_program(rest[0]) or " " in rest[0].text))
+        ):
+            if _is_python(word):
                 return at
             name = ""
         elif not word.text.startswith("-"):
@@ -178,7 +179,7 @@ def _ranks(
         is_value = before.startswith("-") and "=" not in before and not _RANK_SWITCHES.fullmatch(before)
         if before in ("-m", "--module") or (_SCRIPT.fullmatch(word.text) and not (hidden and is_value)):
             start = at if not word.text.startswith("-") else None
-        elif word.is_unknown and not (is_value and at < len(words) - 1):
+        elif word.is_unknown and not (is_value and (hidden or at < len(words) - 1)):
             hidden = at
         elif not (hidden or is_value or word.text.startswith("-")):
             start = at
@@ -189,23 +190,30 @@ def _ranks(
     runs_command = any(re.fullmatch("--no[-_]python", word.text) for word in words[:start])
     layer = Layer(program, words[:start], is_python=not runs_command)
     options = " ".join(word.text for word in layer.words)
-    several = re.search(r"--hostfile| -H |--num_nodes[= ](?!1\b)", options)
+    several = re.search(r"--hostfile| -H |--num_nodes", options)
     if words[0].name == "deepspeed" and several and not re.search(r"--no_ssh\b|--num_nodes[= ]1\b", options):
-        for name in [name for name in env if not name.startswith(("NCCL", "PYTHON", "MV2", "UCX", "MLFLOW"))]:
-            env[name] += (DEEPSPEED,)
+        gap = Gap("deepspeed gives other hosts only what .deepspeed_env lists", True, file=".deepspeed_env")
+        _add(env, gap, but=[name for name in env if name.startswith(("NCCL", "PYTHON", "MV2", "UCX"))])
+    if "OMP_NUM_THREADS" in env and re.search("--num.cpu.threads.per.process", options):
+        env["OMP_NUM_THREADS"] = (Gap("accelerate sets it to its --num_cpu_threads_per_process"),)
     return layer, list(words[start:])
 
 
 def _unknown(words: Sequence[Traced], env: Environment) -> tuple[Layer, list[Traced]] | None:
-    """Take a script or an unknown variable for a wrapper, if Python or a launcher follows it."""
+    """Take a script or an unknown variable for a wrapper, if a command that starts Python follows it."""
     if words[0].is_unknown or words[0].text.endswith(SCRIPT_SUFFIXES):
-        for at, word in enumerate(words[1:], 1):
+        scripts = [at for at, word in enumerate(words) if _SCRIPT.fullmatch(word.text) or word.text == "-m"]
+        for at, word in enumerate(words[1 : scripts[0] + 1] if scripts else (), 1):
             is_script = word.text.endswith((".py", *SCRIPT_SUFFIXES))
             is_value = words[at - 1].text.startswith("-") and not re.search("=|^--$", words[at - 1].text)
             if is_program(word) and not is_value and (not is_script or words[0].is_unknown):
                 _add(env, Gap(f"it is not known what {words[0]} does with it"))
                 return Layer("", words[:at], is_python=is_script, is_sealed=True), list(words[at:])
     return None
+
+
+def _is_python(word: Traced) -> bool:
+    return bool(re.fullmatch(PYTHON, word.name) or (word.is_unknown and _PYTHON_VARIABLE.search(str(word))))
 
 
 def _add(env: Environment, gap: Gap, but: Sequence[str] = ()) -> None:
@@ -246,10 +254,15 @@ def _env(layer: Layer, env: Environment) -> None:
 
 def _slurm(layer: Layer, env: Environment) -> None:
     layer.options = [o for o in layer.options if o.name != "--export" or o is layer.given("--export")[-1]]
+    outer = dict(env)
     if names := _listed(layer, env, "--export"):
         if any(UNKNOWN in name for name in names):
             _add(env, Gap("a variable holds the list for --export"))
-        elif "ALL" not in map(str.upper, names):
+        elif "ALL" in map(str.upper, names):  # with which the caller's own value may win
+            for name, origins in outer.items():
+                earlier = (each for each in origins if isinstance(each, Setter) and each not in env[name])
+                env[name] = (*earlier, *env[name])
+        else:
             layer.is_sealed = True
             _add(env, Gap(f"{layer.program} has a list for --export", only_drops=True), but=names)
     if images := layer.given("--container-image", "--container-name"):
@@ -298,7 +311,9 @@ def _apptainer(layer: Layer, env: Environment) -> None:
 def _ray(layer: Layer, env: Environment) -> None:
     reason = "a Ray job has the cluster's environment and the `env_vars` of its runtime environment"
     gap, found = Gap(reason), dict[str, tuple[Origin, ...]]()
-    if not layer.given("--runtime-env", "--runtime-env-json"):
+    if files := [option.value for option in layer.given("--runtime-env") if option.value]:
+        gap = Gap(reason, file=str(files[-1]).rpartition("/")[2])
+    elif not layer.given("--runtime-env-json"):
         gap = Gap(reason, option="--runtime-env-json", after=layer.words[layer.head - 1])
     for _, value in layer.carried("--runtime-env-json"):
         table = re.search(r'"env_vars"\s*:\s*\{', value.text) or re.match(r"\s*\{", value.text)

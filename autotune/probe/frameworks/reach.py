@@ -8,10 +8,11 @@ from pathlib import Path
 from autotune.config_files.documents import ConfigFile
 from autotune.errors import InputError
 from autotune.shell.commands import calls_in
-from autotune.shell.outline import Outline
+from autotune.shell.interpreter import Unreadable, follow
 from autotune.shell.placeholders import with_args
 from autotune.shell.scanner import SCRIPT_SUFFIXES
 from autotune.shell.switches import spelling
+from autotune.shell.trainers import likely_trainers, name_of
 
 SUBCOMMAND = re.compile(r"[a-z][\w.-]*[-_]checkpoint:[\w-]+")
 """One of torchtitan 0.3's, which takes all the options that follow it for its own."""
@@ -69,10 +70,13 @@ def passes_arguments(command: Sequence[str], argv: Sequence[str]) -> bool:
 
 def _hands_on(text: str, script: str) -> bool:
     """Return whether a shell script gives its own arguments to the command that starts the job."""
-    outline = Outline(text, [script])
-    steps = outline.launches or outline.steps
-    words = (word for step in steps for word in (*step.words, *(fed for _, fed in outline.feeders(step))))
-    return any(_ALL_ARGUMENTS.search(word.source) for word in words)
+    try:
+        runs = follow(text).runs
+    except Unreadable:
+        return bool(_ALL_ARGUMENTS.search(text))
+    named = [run for run in runs if name_of(run) == os.path.basename(script)]
+    words = (word for run in named or likely_trainers(runs) or runs for word in run.words)
+    return any(_ALL_ARGUMENTS.search(str(word)) for word in words)
 
 
 def _shell_text(word: str) -> str:
