@@ -33,6 +33,11 @@ flags:
     description: Makes the host wait for every kernel, which ends all overlap.
     status: debug
     default: 0
+  CUDA_CACHE_DISABLE:
+    description: Without the driver's cache, each launch compiles its kernels again.
+    status: debug
+    default: 0
+    affects: [startup]
   CUBLAS_WORKSPACE_CONFIG:
     description: cuBLAS's scratch memory for each stream, as :KiB:count. More of it admits more GEMM kernels.
     values: [":4096:8", ":4096:16"]

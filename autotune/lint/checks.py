@@ -2,23 +2,33 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 from autotune.files import read_text
-from autotune.flags import arguments, compound
+from autotune.flags import compound
 from autotune.flags.catalogue import catalogue, conflicts, option_problem, value_problem
 from autotune.flags.conditions import facts_of
 from autotune.flags.flag import Flag
 from autotune.flags.spelling import meant_by
 from autotune.lint.names import RETIRED, expected_reader, is_of_interest, range_problem
+from autotune.lint.overrides import misspelt
 from autotune.lint.sources import FileReading, read_source
+from autotune.probe.frameworks.recognition import (
+    CERTAIN,
+    agreed_facts,
+    best_match,
+    call_of,
+    calls_of,
+    trainers_among,
+)
 from autotune.records.config import Settings
-from autotune.records.stack import Stack
+from autotune.records.stack import MEGATRON_CORE, Stack
 from autotune.shell.assignments import Assignment, refuse_stray_bytes
+from autotune.shell.commands import Call
 from autotune.versions import compare, is_older
 
 Severity = Literal["error", "warning", "note"]
@@ -64,7 +74,8 @@ def review_file(path: Path, stack: Stack) -> Review:
     text = read_text(path)
     source = read_source(path, text)
     refuse_stray_bytes(source.assignments, path)
-    checker = _Checker(text, source, stack)
+    calls = calls_of(text)
+    checker = _Checker(text, source, calls, stack)
     remarks = [(found, remark) for found in source.assignments for remark in checker.remarks(found)]
     # That a setting is lost matters only if it would have done something, and then its value does not.
     idle = {(found.name, found.line) for found, _ in remarks if checker.is_unread(found.name)}
@@ -75,6 +86,7 @@ def review_file(path: Path, stack: Stack) -> Review:
         if (found.name, found.line) in idle or (found.name, found.line) not in lost or remark[0] == "error"
     ]
     remarks += [(found, ("warning", why)) for place, (found, why) in lost.items() if place not in idle]
+    remarks += _misspelt_options(calls, source.code)
     settings = [
         found for found in source.assignments if found.value is not None and is_of_interest(found.name)
     ]
@@ -88,6 +100,18 @@ def review_file(path: Path, stack: Stack) -> Review:
         sum(found.known for found in settings),
         list(_unchecked(source, settings, checker.is_amd)),
     )
+
+
+def _misspelt_options(calls: Sequence[Call], code: str) -> Iterator[Placed]:
+    for call in calls:
+        match = best_match([call])
+        for key, meant in misspelt(call):
+            written = re.search(rf"(?<![\w.-]){re.escape(key)}(?![\w.-])", code)
+            place = Assignment(key, "", code.count("\n", 0, written.start() if written else 0) + 1)
+            if match and match.evidence == CERTAIN:
+                yield place, ("error", f"{match.framework.title} has no {key}. Did you mean {meant}?")
+            else:
+                yield place, ("warning", f"{key} looks misspelt. Did you mean {meant}?")
 
 
 def _doubts(source: FileReading, settings: list[Assignment], stack: Stack) -> Iterator[Placed]:
@@ -118,7 +142,7 @@ def _unchecked(source: FileReading, settings: list[Assignment], is_amd: bool) ->
 
 
 class _Checker:
-    def __init__(self, text: str, source: FileReading, stack: Stack) -> None:
+    def __init__(self, text: str, source: FileReading, calls: Sequence[Call], stack: Stack) -> None:
         assignments = source.assignments
         self.is_amd = bool(_AMD.search(f"{source.code} {stack.gpu} {stack.torch}"))
         self._lines = text.split("\n")
@@ -137,7 +161,7 @@ class _Checker:
         for found in assignments:
             self._values[found.name].add(found.value)
         code = source.code.split("\n")
-        self._words = [word.strip("\"'") for line in code for word in line.split()]
+        self._job, self._arguments = _job_in(calls, code)
         # A variable that the file goes on to use is its own, whatever it resembles.
         self._used = {
             name
@@ -186,20 +210,17 @@ class _Checker:
     def conflicts(self) -> list[Placed]:
         """Return the constraints that the final values break together, or an earlier value by itself."""
         final = {name: found for name, found in self._last.items() if found.known}
-        megatron = self._megatron()
-        broken = self._broken_by(final, megatron)
+        broken = self._broken_by(final)
         for found in islice(self._earlier, _MAX_EARLIER):
-            broken += [
-                each for each in self._broken_by({found.name: found}, megatron) if each[1][0] == "error"
-            ]
+            broken += [each for each in self._broken_by({found.name: found}) if each[1][0] == "error"]
         return broken
 
-    def _broken_by(self, final: dict[str, Assignment], megatron: dict[str, str]) -> list[Placed]:
+    def _broken_by(self, final: dict[str, Assignment]) -> list[Placed]:
         env = {name: found.value for name, found in final.items() if found.value is not None}
-        settings = Settings(env, tuple(final.keys() - env.keys()), tuple(self._words) if megatron else ())
+        settings = Settings(env, tuple(final.keys() - env.keys()), self._arguments)
         flags = catalogue().flags
         reported: dict[tuple[Assignment, str], Remark] = {}
-        broken = conflicts(settings, replace(self._stack, facts=megatron | self._stack.facts))
+        broken = conflicts(settings, replace(self._stack, facts=self._job | self._stack.facts))
         errors = [(rule.id, set(names)) for rule, names in broken if rule.severity == "error"]
         for rule, names in broken:
             if rule.severity != "error" and any(id == rule.id and more >= set(names) for id, more in errors):
@@ -235,21 +256,23 @@ class _Checker:
             elif flag and item is not None:
                 yield from _value_remarks(flag, item, overrides=len(self._values[name]) > 1)
 
-    def _megatron(self) -> dict[str, str]:
-        """Return what a script that launches Megatron-LM says of its layout."""
 
-        def given(option: str) -> str | None:
-            return arguments.find(f"{option} {arguments.PLACE}", self._words, ())
-
-        sizes = {"tp": given("--tensor-model-parallel-size"), "cp": given("--context-parallel-size")}
-        launches = sizes["tp"] or any(word.endswith("pretrain_gpt.py") for word in self._words)
-        if not launches or "$" in (given("--attention-backend") or ""):
-            return {}
-        fsdp = any(
-            re.fullmatch(r"--use-(megatron-fsdp|torch-fsdp2|custom-fsdp)", word) for word in self._words
-        )
-        facts = {name: size for name, size in sizes.items() if size and size.isdecimal()}
-        return facts | {"framework": "megatron", "fsdp": str(fsdp).lower()}
+def _job_in(calls: Sequence[Call], code: Sequence[str]) -> tuple[dict[str, str], tuple[str, ...]]:
+    """Return the facts of the job that a file starts and, under Megatron Core, its arguments."""
+    # A manifest or a template has no command that can be followed, so all its words stand for one.
+    every = [word.strip("\"'") for line in code if re.search(r"--|\w\.\w", line) for word in line.split()]
+    found = trainers_among(calls) or trainers_among([call_of(["$@", *every])])
+    # A script that only uses a framework may set anything in its code. Megatron-LM's options are its own.
+    trainers = [each for each in found if each.evidence == CERTAIN or each.framework.name == "megatron"]
+    if (facts := agreed_facts(trainers)).get("framework") not in MEGATRON_CORE:
+        return facts, ()
+    words = [word for trainer in trainers for word in trainer.call.words]
+    backends = set(re.findall(r"attention.backend[ =](\S+)", " ".join(words)))
+    if len(backends) > 1 or "$" in "".join(backends):  # the one in force may agree with the variables
+        del facts["framework"]
+    if not any(re.search("[-_]fsdp", word) for word in words):
+        facts["fsdp"] = "false"
+    return facts, tuple(trainers[0].call.words)
 
 
 def _value_remarks(flag: Flag, value: str, *, overrides: bool) -> Iterator[Remark]:
@@ -260,7 +283,9 @@ def _value_remarks(flag: Flag, value: str, *, overrides: bool) -> Iterator[Remar
     """
     setting = flag.export(value)
     is_default = flag.default is not None and flag.meaning(value) == flag.meaning(None)
-    if flag.is_harmful(value):
+    if flag.is_harmful(value) and flag.affects == ("startup",):
+        yield "note", f"{setting} makes the job slower to start. {flag.description}"
+    elif flag.is_harmful(value):
         kind = (
             "is likely to slow the job down" if flag.status == "searched" else "is a debugging aid, left on"
         )

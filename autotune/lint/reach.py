@@ -16,7 +16,6 @@ _STARTS_A_JOB = "|".join([LAUNCHER, *FRAMEWORKS, "eval"])
 _LAUNCH = re.compile(rf'(?m)(?<![\w$-])(?:{_STARTS_A_JOB})[ \t]|\.py\b|^[ \t]*(?:\./|"?\$)')
 _NO_JOB = {"hostname", "nvidia-smi", "mkdir", "echo", "ls", "cp", "rm"}
 _TAKES_WORDS = ("NCCL_ALGO", "NCCL_PROTO", "NCCL_DEBUG_SUBSYS")
-_SPACED = re.compile(r"(?m)^[ \t]*(?:export[ \t]+)?(\w+)[ \t]+=")
 
 
 def lost_in_shell(text: str, code: str, assignments: list[Assignment]) -> Iterator[Loss]:
@@ -35,9 +34,7 @@ def _never_exported(code: str, settings: list[Assignment]) -> Iterator[Loss]:
     commands = "\n".join(line for line in lines if not re.match(r"\s*(?:echo|printf)\b[^>]*$", line))
     passed_on = set(re.findall(r"\b\w+\b(?!=|:?[-=][^\n]{0,200}\})", commands))
     for found in settings:
-        if (spaced := _SPACED.match(lines[found.line - 1])) and spaced[1] == found.name:
-            yield found, f"{found.name} is not set: a shell takes no blank before the =."
-        elif found.name in own and found.name not in passed_on:
+        if found.name in own and found.name not in passed_on:
             advice = "Put `export` before it."
             yield found, f"{found.name} is never exported, so the job does not see it. {advice}"
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from autotune.errors import InputError
 from autotune.flags.yaml_text import Text, parse_documents
+from autotune.lint.dialects import set_as_elsewhere
 from autotune.lint.lateness import set_too_late
 from autotune.lint.mentions import mentions_in, without_comments
 from autotune.lint.reach import lost_in_shell
@@ -69,7 +70,11 @@ def read_source(path: Path, text: str) -> FileReading:
     elif not name.endswith(_NOT_SHELL):
         found = read_assignments(text, path.name)
         if name.endswith(_SCRIPTS) or "." not in name or re.match(r"#!.*sh\b", first_line):
-            lost = list(lost_in_shell(text, code, found))
+            foreign = list(set_as_elsewhere(text))
+            places = {(each.name, each.line) for each, _ in foreign}
+            found = [each for each in found if (each.name, each.line) not in places]
+            lost = [*foreign, *lost_in_shell(text, code, found)]
+            found += [each for each, _ in foreign]
     mentions = list(mentions_in(searched, words_are_values=not is_program))
     found = _with_mentions(list(dict.fromkeys(found)), mentions, code.split("\n"))
     names = {assignment.name for assignment in found}

@@ -227,6 +227,14 @@
   if: {framework: hf-trainer}
   then: {hf.per_device_train_batch_size * hf.gradient_accumulation_steps: "== rank_batch"}
   reason: Another global batch would change training.
+- if: {nvlink: true}
+  then: {NCCL_P2P_DISABLE: {not: 1}, NCCL_P2P_LEVEL: {not: [LOC, 0]}}
+  severity: warning
+  reason: With NCCL_P2P_DISABLE=1 or NCCL_P2P_LEVEL=LOC, NCCL leaves NVLink idle and copies through the host's memory.
+- if: {network: ib, nodes: "> 1"}
+  then: {NCCL_IB_DISABLE: {not: 1}, NCCL_NET: {not: Socket}}
+  severity: warning
+  reason: With NCCL_IB_DISABLE=1 or NCCL_NET=Socket, NCCL leaves InfiniBand idle and sends through slow sockets.
 - id: H1
   if: {hf.attn_implementation: sdpa}
   then: {kernels: {matches: sdpa}}

@@ -1,5 +1,6 @@
 import contextlib
 import json
+import subprocess
 import textwrap
 
 import pytest
@@ -335,3 +336,90 @@ def test_there_is_no_all_clear_for_what_was_not_checked(cli, lint, tmp_path):
     (tmp_path / "job.sh").write_text("source site.sh\nexport NCCL_MIN_CTAS=$(nproc)\n")
     said = cli("lint", "job.sh").stderr
     assert "site.sh" in said and "NCCL_MIN_CTAS" in said and "No findings" not in said
+
+
+BRIDGE = """\
+    export CUDA_DEVICE_MAX_CONNECTIONS=32
+    export NVTE_FUSED_ATTN=0
+    TP=${TP:-8}
+    srun --container-image=nemo.sqsh python /opt/run_recipe.py --recipe llama2_70b_peft_config \\
+      model.tensor_model_parallel_size=$TP """
+
+
+def test_the_framework_and_its_layout_come_from_the_trainers_command(lint):
+    def errors(script):
+        return [each.line for each in lint(script, stack=load_stack("8xh100")) if each.severity == "error"]
+
+    assert errors(BRIDGE) == [1, 2]
+    assert errors(BRIDGE.replace("-8", "-1") + "model.attention_backend=flash") == []
+    assert errors(BRIDGE + "ddp.use_megatron_fsdp=true model.attention_backend=$HOW") == []
+    assert errors(BRIDGE.replace("/opt/run_recipe.py", "/megatron-bridge/own.py")) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "severity", "meant"),
+    [
+        (
+            "python run_recipe.py model.tensor_model_paralel_size=4",
+            "error",
+            "model.tensor_model_parallel_size",
+        ),
+        ("python run_recipe.py ++trian.micro_batch_size=4", "error", "train.micro_batch_size"),
+        ("torchrun pretrain_gpt.py --overlap-grad-reduse", "error", "--overlap-grad-reduce"),
+        ("python fit.py --gradient_acumulation_steps=4", "warning", "--gradient_accumulation_steps"),
+        ("torchrun pretrain_gpt.py --fp4-param-gather --overlap-grad-reduc --my-own-option 3", None, None),
+    ],
+)
+def test_a_misspelt_option(lint, command, severity, meant):
+    program, _, last = command.rpartition(" ")
+    findings = lint(f"#!/bin/bash\n{program} \\\n  {last}\n")
+    told = [(each.line, each.severity, each.message.rpartition(" ")[2]) for each in findings]
+    assert told == ([(3, severity, f"{meant}?")] if meant else [])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("set NAME=8", "set NAME 8", 'SET "NAME=8"', "setenv NAME 8", "set -x NAME 8", "set -gx NAME 8"),
+        *("$env:NAME=8", '$Env:NAME = "8"', "NAME = 8", "export NAME =8", "export NAME= 8", "NAME= 8"),
+        *("export NAME 8", "export $NAME=8", "ENV NAME=8", "if true; then setenv NAME 8; fi"),
+    ],
+)
+def test_another_shells_way_sets_nothing_in_bash(lint, line):
+    line = line.replace("NAME", "NCCL_MIN_CTAS")
+    shown = subprocess.run(["bash", "-c", f"{line}\nprintenv NCCL_MIN_CTAS"], capture_output=True, text=True)
+    assert "8" not in shown.stdout
+    (finding,) = lint(f"#!/bin/bash\n{line}\nexport NCCL_MAX_CTAS=4\ntorchrun fit.py")
+    assert (finding.line, finding.flag) == (2, "NCCL_MIN_CTAS") and "is not set" in finding.message
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "#!/bin/tcsh\nsetenv NCCL_MIN_CTAS 8\n",
+        "#!/usr/bin/env fish\nset -x NCCL_MIN_CTAS 8\n",
+        'setenv() { export "$1=$2"; }\nsetenv NCCL_MIN_CTAS 8\n',
+        "cat > module <<EOF\nsetenv NCCL_MIN_CTAS 8\nEOF\n",
+        "set -x\nset -e MY_OWN=1\nexport NCCL_MIN_CTAS=8\n",
+    ],
+)
+def test_a_way_that_works_where_it_stands(lint, script):
+    assert not lint(script + "torchrun fit.py")
+
+
+@pytest.mark.parametrize(
+    ("setting", "idle", "rightly"),
+    [
+        ("NCCL_P2P_DISABLE=1", "8xh100", "8xl40s"),
+        ("NCCL_P2P_LEVEL=LOC", "8xh100", "8xl40s"),
+        ("NCCL_IB_DISABLE=1", "16xh100", "8xh100"),
+    ],
+)
+def test_a_site_setting_that_leaves_the_stacks_fast_links_idle(lint, setting, idle, rightly):
+    (finding,) = lint(f"export {setting}", stack=load_stack(idle))
+    assert (finding.flag, finding.severity) == (setting.partition("=")[0], "warning")
+    assert not lint(f"export {setting}", stack=load_stack(rightly))
+
+
+def test_the_drivers_cache_turned_off_is_only_a_note(lint):
+    assert [finding.severity for finding in lint("export CUDA_CACHE_DISABLE=1")] == ["note"]

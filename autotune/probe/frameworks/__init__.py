@@ -7,7 +7,15 @@ from dataclasses import replace
 
 from autotune.errors import InputError, suggest
 from autotune.probe.frameworks.base import Edits, Framework, config_in
-from autotune.probe.frameworks.recognition import CERTAIN, KNOWN, Match, agreed_facts, best_match, trainers_in
+from autotune.probe.frameworks.recognition import (
+    CERTAIN,
+    KNOWN,
+    Match,
+    agreed_facts,
+    best_match,
+    calls_of,
+    trainers_among,
+)
 from autotune.probe.submitters import refuse_submitters
 from autotune.records.stack import Stack
 from autotune.records.study import Workload
@@ -68,7 +76,10 @@ def prepare(command: Sequence[str], framework: str | None) -> Workload:
 def _inside_script(calls: Sequence[Call], given: str | None) -> tuple[Call | None, list[Match]]:
     """Return the last call of a shell script that starts a known trainer, with the trainer's commands."""
     scripts = (call for call in reversed(calls) if (call.script or "").endswith(SCRIPT_SUFFIXES))
-    return next(((call, found) for call in scripts if (found := trainers_in(call.source, given))), (None, []))
+    return next(
+        ((call, found) for call in scripts if (found := trainers_among(calls_of(call.source), given))),
+        (None, []),
+    )
 
 
 def _as_it_is(command: Sequence[str], script: Call, found: Sequence[Match]) -> Workload:

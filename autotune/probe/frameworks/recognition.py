@@ -29,7 +29,7 @@ _ALL = (
 )
 KNOWN = {kind.name: kind() for kind in _ALL}
 CERTAIN = 3
-_MOST_COMMANDS = 50
+_MOST_COMMANDS, _MOST_WORDS = 50, 2000
 
 
 class Match(NamedTuple):
@@ -50,12 +50,16 @@ def best_match(calls: Sequence[Call], given: str | None = None) -> Match | None:
 
 def call_of(words: Sequence[str]) -> Call:
     """Return the call of words from a script, in which a `$` marks what is not known."""
-    return Call([Word(word, word if word.startswith("$") else "") for word in words])
+    return Call([Word(word, word if word.startswith("$") else "") for word in words[:_MOST_WORDS]])
 
 
-def trainers_in(script: str, given: str | None = None) -> list[Match]:
-    """Return a shell script's commands for the framework of which it shows the surest sign."""
-    calls = [call_of(command.words) for command in trainer_commands(script)[:_MOST_COMMANDS]]
+def calls_of(script: str) -> list[Call]:
+    """Return the commands with which a shell script may start its trainer."""
+    return [call_of(command.words) for command in trainer_commands(script)[:_MOST_COMMANDS]]
+
+
+def trainers_among(calls: Sequence[Call], given: str | None = None) -> list[Match]:
+    """Return the calls that train with the framework of which there is the surest sign."""
     matches = [match for call in calls if (match := best_match([call], given)) and match.evidence]
     best = max(matches, key=lambda match: match.evidence, default=None)
     return [match for match in matches if best and match[:2] == best[:2]]
