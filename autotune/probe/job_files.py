@@ -19,7 +19,16 @@ _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", 
 _MOST_FILES, _MOST_CHARACTERS = 100, 200_000
 _WORD_GAP = re.compile(r"""[\s=,:;|&<>()\[\]"'`]+""")
 _AFRESH = re.compile(r"""\bPYTHONPATH["'\]]* ?=(?![^\n;]*PYTHONPATH)|unset PYTHONPATH""")
+_SHELL = re.compile(rb"#![^\n]*\b(?:ba|da|k|z)?sh\b")
 _CACHE_ROOTS = ("HF_HOME", "TORCH_HOME", "XDG_CACHE_HOME")
+
+
+def is_shell_script(path: str) -> bool:
+    """Return whether a file can be read, and is a shell script by its name or its first line."""
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        return path.endswith(SCRIPT_SUFFIXES) or bool(_SHELL.match(file.read(200)))
 
 
 class JobFiles:
@@ -33,7 +42,10 @@ class JobFiles:
         self._texts = {"": "\n".join(command)}
         self._words: set[str] = set()
         hydras = islice(Path(cwd).glob("conf*/**/*.y*ml"), _MOST_FILES // 2)
-        waiting = deque([*self._named_in("", self._texts[""]), *configs, ".env", *map(str, hydras)])
+        self._shells = {path for word in command if is_shell_script(path := os.path.join(cwd, word))}
+        waiting = deque(
+            [*self._named_in("", self._texts[""]), *sorted(self._shells), *configs, ".env", *map(str, hydras)]
+        )
         while waiting and len(self._texts) < _MOST_FILES:
             if (path := os.path.join(cwd, waiting.popleft())) in self._texts or not os.path.isfile(path):
                 continue
@@ -51,7 +63,7 @@ class JobFiles:
 
     def scripts(self) -> Iterator[Scanner]:
         """Yield a scanner for the command and for each shell script, which knows the job's variables."""
-        scripts = (text for path, text in self._texts.items() if path.endswith(SCRIPT_SUFFIXES))
+        scripts = (text for path, text in self._texts.items() if self._is_shell(path))
         for text in (self._command, *scripts):
             scanner = Scanner(text)
             scanner.variables.update(self._variables)
@@ -71,7 +83,7 @@ class JobFiles:
         return sorted(os.path.join(self._cwd, folder) for folder in (*folders, ".venv/bin", "venv/bin"))
 
     def _named_in(self, path: str, text: str) -> Iterator[str]:
-        if not path or path.endswith((*SCRIPT_SUFFIXES, ".env")):
+        if not path or path.endswith(".env") or self._is_shell(path):
             for found in read_assignments(text if path else self._command, path or ".sh", self._variables):
                 if found.value is not None and found.closed:
                     self._variables[found.name] = self._expanded(found.value)
@@ -81,6 +93,9 @@ class JobFiles:
             if word.endswith((*SCRIPT_SUFFIXES, *_CONFIG_SUFFIXES)) and "\0" not in word:
                 beside = os.path.dirname(path)  # after a `cd`, or behind `$(dirname "$0")`
                 yield from (word, os.path.join(beside, word.lstrip("/")))
+
+    def _is_shell(self, path: str) -> bool:
+        return path.endswith(SCRIPT_SUFFIXES) or path in self._shells
 
     def _expanded(self, text: str) -> str:
         return os.path.expanduser(Template(text).safe_substitute(self._variables).replace("\0", ""))
