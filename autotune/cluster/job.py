@@ -1,12 +1,14 @@
 """The search that a batch script or a RayJob runs, and its words as shell text without secrets."""
 
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autotune.errors import InputError
 from autotune.masking import MASK, mask_command
+from autotune.probe.srun import calls_srun, sbatch_options, size_of, steps_of
 from autotune.records.study import Request
 
 _SLURM_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
@@ -39,15 +41,29 @@ class Script:
 
 
 def allocate(search: Search, name: str, nodes: int | None, gpus: int | None, time: str | None) -> Allocation:
-    """What is not given is what one probe needs."""
+    """What is not given is what one probe needs, by the search's options or else by the command's `srun`."""
     probe = search.request
+    env = {variable: value for variable, value in os.environ.items() if not variable.startswith("SLURM_")}
+    batch = size_of(sbatch_options(probe.command, env), {})
+    if calls_srun(probe.command):
+        whole = nodes or (probe.nodes if probe.nodes > 1 else batch.nodes)
+        said = dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), str(whole))
+        steps = steps_of(probe.command, env | (said if nodes or whole > 1 else {}))
+        if not (steps.is_sure and (batch.is_sure or nodes)):
+            raise InputError(
+                "The command does not show how many nodes its srun takes. Give the job's --nodes."
+            )
+        per_node = steps.gpus_per_node if probe.gpus_per_node is None else probe.gpus_per_node
+        if steps.has_gpus and not (per_node or gpus or batch.gpus_per_node):
+            raise InputError("The command computes the GPUs of its srun. Give the job's --gpus-per-node.")
+        probe = replace(probe, nodes=max(probe.nodes, steps.nodes), gpus_per_node=per_node)
     if nodes is not None and nodes < probe.nodes:
         raise InputError(f"One probe takes {probe.nodes} nodes, but the job's --nodes is {nodes}.")
     if gpus is not None and gpus < (probe.gpus_per_node or 0):
         raise InputError(
             f"One probe takes {probe.gpus_per_node} GPUs a node, but the job's --gpus-per-node is {gpus}."
         )
-    gpus = probe.gpus_per_node if gpus is None else gpus
+    gpus = next((count for count in (gpus, probe.gpus_per_node) if count is not None), batch.gpus_per_node)
     return Allocation(name, nodes or probe.nodes, gpus, None if time is None else seconds(time))
 
 

@@ -11,11 +11,14 @@ from pathlib import Path
 
 from autotune.cluster.job import Allocation, Script, Search, shell_words
 from autotune.errors import AutotuneError, InputError
-from autotune.probe.srun import calls_srun
+from autotune.probe.srun import calls_srun, sbatch_options
 
 WARNING_S = 60
 """Slurm looks every 30 s, so its warning comes 60 to 90 s before the limit."""
 _SHORTEST_S = 2 * WARNING_S
+_PLACE = ("-A", "--account", "-p", "--partition", "-q", "--qos", "-C", "--constraint", "--reservation")
+_TASKS = ("-n", "--ntasks", "--ntasks-per-node", "-c", "--cpus-per-task", "--gpus-per-task")
+"""These are kept from the `#SBATCH` lines of the job's script, which bash takes for comments."""
 
 _RAY = """\
 head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
@@ -84,10 +87,13 @@ def batch_script(
         launch = _RAY.format(python=python, container=_pyxis(container, search) if container else "")
     executor = () if search.executor or local else ("--executor", "ray")
     words = shell_words((*executor, *search.arguments), os.environ)
+    lines = sbatch_options(search.request.command, os.environ).items()
+    kept = (*_PLACE, *_TASKS * local)
+    own = [f"{name}{'=' if name[1] == '-' else ' '}{value}" for name, value in lines if name in kept]
     text = "".join(
         (
             "#!/bin/bash\n",
-            *(f"#SBATCH {_directive(option)}\n" for option in (*_requests(allocation), *directives)),
+            *(f"#SBATCH {_directive(option)}\n" for option in (*_requests(allocation), *own, *directives)),
             f"\nmax_requeues=20\ncd {shlex.quote(str(Path.cwd()))} || exit 2\n",
             words.text,
             launch,

@@ -9,7 +9,7 @@ from autotune.masking import mask_command
 
 _REMOTE = re.compile(r"(?i)(?:slurm|skypilot|dgx_?cloud|lepton|kubeflow)_?executor")
 _LOCAL = re.compile(r"(?i)(?:local|docker)_?executor\w*")
-_TRAINS = re.compile(r"(?m)^\s*(?:import|from) (?:torch|jax|transformers|lightning|megatron|deepspeed)\b")
+_TRAINS = re.compile(r"(?m)^\s*(?:import|from) .*\b(?:torch|jax|transformers|lightning|megatron|deepspeed)\b")
 _STARTS_PROGRAMS = ("run", "call", "check_call", "check_output", "Popen", "system", "popen", "getoutput")
 _SRUN_OPTIONS = {
     "--nodes": ("nodes", "num_nodes"),

@@ -75,7 +75,7 @@ def _submitter(call: Call, depth: int) -> tuple[str, str] | None:
 
 
 def _in_script(script: str, depth: int) -> tuple[str, str] | None:
-    """Find the submission in a script that does not train. One that does may submit itself, or the next job."""
+    """Find the submission in a script that does not train. One that does may submit itself or another."""
     try:
         with open(script, encoding="utf-8-sig", errors="replace") as file:
             runs = follow(file.read(_MOST_CHARACTERS)).runs
@@ -100,7 +100,7 @@ def _in_script(script: str, depth: int) -> tuple[str, str] | None:
 
 def _instead_of_sbatch(arguments: Sequence[str]) -> str:
     options, script = next(srun_steps([word for word in arguments if word not in _SBATCH_SWITCHES]))
-    wrapped = [["-c", option.value] for option in options if option.name == "--wrap"]
+    wrapped = [["-c", option.value] for option in options if option.name == "--wrap" and option.value]
     if not (words := wrapped[-1] if wrapped else script):
         return f"Save what it submits as job.sh. {in_allocation(['bash', 'job.sh'])}"
     own = (f"--sbatch={' '.join(option.words)}" for option in options if option.name in _SBATCH_PLACES)

@@ -12,9 +12,8 @@ from typing import Any
 
 from autotune.config_files.documents import LANGUAGES, ConfigFile
 from autotune.errors import InputError
-from autotune.probe.job_files import JobFiles
+from autotune.probe.job_files import JobFiles, is_shell_script
 from autotune.records.config import Config, Settings
-from autotune.shell.scanner import SCRIPT_SUFFIXES
 
 _COMMENT = re.compile(r"(?m)(?:^|\s)#.*")
 
@@ -76,14 +75,13 @@ class Job:
         """The real paths of the files that its command and its ranks' arguments lead to."""
         named = [word.rpartition("=")[2] for word in (*self.argv, self.facts.get("config_file", ""))]
         own = [name for name in named if Path(name).suffix.lower() in LANGUAGES]
-        own += [word for word in self.command if _is_shell_script(os.path.join(self.cwd, word))]
         files = JobFiles(self.command, os.environ, self.cwd, own)
         return list(dict.fromkeys(map(os.path.realpath, files.paths)))
 
     @cached_property
     def scripts(self) -> dict[str, str]:
         """The text of each shell script, by its real path."""
-        return {path: os.fsdecode(Path(path).read_bytes()) for path in self.paths if _is_shell_script(path)}
+        return {path: os.fsdecode(Path(path).read_bytes()) for path in self.paths if is_shell_script(path)}
 
     @cached_property
     def shell_text(self) -> str:
@@ -108,12 +106,3 @@ def _readable(paths: Sequence[str]) -> Iterator[ConfigFile]:
         if LANGUAGES.get(path.suffix.lower(), "Python") != "Python":
             with contextlib.suppress(InputError):
                 yield ConfigFile(path)
-
-
-def _is_shell_script(path: str) -> bool:
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return False
-    with open(path, "rb") as file:
-        return path.endswith(SCRIPT_SUFFIXES) or bool(
-            re.match(rb"#![^\n]*\b(?:ba|da|k|z)?sh\b", file.read(99))
-        )
