@@ -1,5 +1,6 @@
 """The arithmetic of layouts against the real frameworks: it refuses what they refuse, and nothing else."""
 
+import contextlib
 import json
 import os
 import random
@@ -10,6 +11,10 @@ from autotune.flags.config_fields import fields_in_arguments
 from autotune.layout.arithmetic import refusals
 from autotune.layout.training import layout_of
 from autotune.probe.frameworks import prepare
+from autotune.probe.small_copy.frameworks import copy_of
+from autotune.probe.small_copy.job import Job, NoCopy
+from autotune.records.config import Settings
+from autotune.shell.placeholders import with_args, without_args
 
 pytestmark = pytest.mark.frameworks
 
@@ -112,6 +117,29 @@ def cases(make, allowed, for_each_rule):
     return [case for kind in found.values() for case in kind]
 
 
+def small_copies():
+    """Returns the copies of deep Megatron jobs in layouts that break no rule."""
+
+    def deep(draw):
+        args, facts, _ = megatron_case(draw)
+        layers = draw([22, 24, 36, 46, 48])
+        args += ["--num-layers", str(layers), "--global-batch-size", "192"]
+        if "--num-experts" in args:
+            args += ["--moe-layer-freq", draw(["2", f"[0]*2+[1]*{layers - 2}"])]
+        if not any("stage" in word or "pipeline-num" in word or "account" in word for word in args):
+            each = layers // (stages := 2 * int(facts["pp"]))
+            layout = f"Et*{layers - each * (stages - 1)}(|{'t' * each})*{stages - 1},L"
+            args += draw([[], ["--pipeline-model-parallel-layout", layout]]) if stages > 2 else []
+        return args, facts | prepare(["python", "pretrain_gpt.py", *args], None).facts, {}
+
+    for case in cases(deep, allowed=12, for_each_rule=0):
+        command = ["python", "pretrain_gpt.py", *case["args"]]
+        facts = prepare(command, None).facts | {"ranks": str(case["ranks"])}
+        with contextlib.suppress(NoCopy):
+            settings = copy_of(Job(facts, command, None, Settings(), has_run=False)).settings
+            yield case | {"args": with_args(without_args(command, settings.remove_args), settings.args)[2:]}
+
+
 def verdicts(user, framework, drawn):
     (user.folder / "cases.json").write_text(json.dumps(drawn))
     user.run(f"python $JOBS/layouts/{framework}_verdicts.py")
@@ -129,9 +157,10 @@ def rules_in(drawn):
     return {rule for case in drawn for rule in case["broken"]}
 
 
-def test_megatron_core_refuses_the_same_layouts(user_of):
-    drawn = cases(megatron_case, allowed=30, for_each_rule=4)
-    verdicts(user_of("megatron"), "megatron", drawn)
+def test_megatron_core_refuses_the_same_layouts_and_starts_each_small_copy(user_of):
+    drawn, copies = cases(megatron_case, allowed=30, for_each_rule=4), list(small_copies())
+    verdicts(user_of("megatron"), "megatron", drawn + copies)
+    assert len(copies) >= 10
     assert rules_in(drawn) == {
         *("world", "heads", "kv_heads", "ffn", "seq", "batch", "layers", "vpp", "interleaving"),
         *("experts", "ep", "expert_biases", "expert_tokens"),

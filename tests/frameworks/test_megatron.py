@@ -1,6 +1,9 @@
 import re
 
 import pytest
+from support import scripted_launches
+
+from autotune.study.store import Study
 
 pytestmark = pytest.mark.frameworks
 
@@ -49,3 +52,16 @@ def test_a_blended_job_is_exported_to_and_then_resumed_and_tuned(user_of):
     assert "sees 2 ranks" in said
     assert "from the log" in said
     assert user.contents("saved", "curves") == before
+
+
+def test_the_hook_shrinks_a_job_whose_script_takes_no_arguments(user_of):
+    user = user_of("megatron")
+    deep = "--num-layers 8 --global-batch-size 12 --position-embedding-type rope --no-rope-freq '[0,1]*4'"
+    (user.folder / "train.sh").write_text(f"{TRAIN} {deep} --mock-data --load saved\n")
+    search = "search --study s --space gc --probes 9 --steps 4 -- sh train.sh"
+    said = user.run(f"""python {scripted_launches.__file__} '[["screen", {{}}]]' {search}""")
+    study = Study.open(user.folder / "s")
+    job, copy = study.probes
+    assert (copy.phase, copy.outcome, 3 * copy.work.amount) == ("screen", "ok", 2 * job.work.amount), said
+    log = (study.folder / copy.log).read_text()
+    assert [argument(name, log) for name in ("num_layers", "no_rope_freq", "load")] == ["2", "[0, 1]", "None"]
