@@ -12,8 +12,6 @@ from typing import Any
 
 from autotune.config_files.batch_constants import batch_advice
 from autotune.executors.local import local_stack
-from autotune.flags.bind import bind
-from autotune.flags.load import load_space
 from autotune.flags.narrow import Narrowed
 from autotune.flags.space import Space
 from autotune.flags.stacks import load_stack
@@ -37,10 +35,10 @@ from autotune.tuning.setup import (
     new_setup,
     traced,
     uses_ray,
-    warm_starts,
     workload_for,
 )
 from autotune.tuning.small_copy import with_copy
+from autotune.tuning.warm_start import space_for, with_warm_starts
 
 _FEW = 12
 """Up to this many flags are shown in full without `--verbose`."""
@@ -88,15 +86,14 @@ class Plan:
 def plan(request: Request) -> Plan:
     described = request.stack
     check_request(request, launching=False)
-    space = bind(load_space(request.spaces), request.command)
+    space = space_for(request)
     machine = _machine(request, described)
     inherited = {name: os.environ[name] for name in space.watched() if name in os.environ}
     setup = new_setup(request, workload_for(request, machine), space, machine, inherited)
     budget = in_force(request.budget, on_cpu=machine.device == "cpu")
     gpus = (machine.nodes or 1) * (machine.gpus_per_node or 0)
     price = Price(budget, gpus, _slots(request, described, machine))
-    priors = warm_starts(request.warm_starts, space)
-    setup = replace(setup, priors=priors, traced=traced(request), launches=price.launches)
+    setup = replace(with_warm_starts(setup, space), traced=traced(request), launches=price.launches)
     setup = with_copy(setup, space)
     return Plan(setup, space, narrow_for(setup, space), price)
 

@@ -11,7 +11,6 @@ from autotune import files
 from autotune.commands.reporting import keep_real_run
 from autotune.commands.so_far import ways_on
 from autotune.errors import InputError, Interrupted
-from autotune.flags.bind import bind
 from autotune.flags.load import load_space, restore_space, space_differences
 from autotune.flags.narrow import Narrowed
 from autotune.flags.space import Space
@@ -32,7 +31,8 @@ from autotune.tuning.budget import in_force
 from autotune.tuning.loop import Loop
 from autotune.tuning.result import Result, result_of
 from autotune.tuning.session import Session, open_session
-from autotune.tuning.setup import check_request, narrow_for, warm_starts
+from autotune.tuning.setup import check_request, narrow_for
+from autotune.tuning.warm_start import space_for, with_warm_starts
 
 _LEAST_CONFIRMATION = 4
 
@@ -46,8 +46,12 @@ def search(
 ) -> Result:
     """Start a study, or continue the one in `folder`. A `sampler` object takes the place of the named one."""
     check_request(request)
-    space = bind(load_space(request.spaces), request.command)
-    with Study.acquire(folder or identity.default_folder(request), request.storage) as study:
+    folder = folder or identity.default_folder(request)
+    is_begun = (folder / "study.json").is_file() and (begun := Study.open(folder).setup) and begun.calibration
+    space = space_for(
+        replace(request, warm_starts=()) if is_begun else request
+    )  # it outlives its warm starts
+    with Study.acquire(folder, request.storage) as study:
         old = study.setup
         if old and old.calibration:
             stored = restore_space(old.space)
@@ -113,8 +117,6 @@ def _run(
         request = replace(request, job_steps=old.request.job_steps, gpu_price=old.request.gpu_price)
         given = {name: total for name, total in asdict(request.budget).items() if total is not None}
         request = replace(request, budget=replace(old.request.budget, **given))
-    is_known = old and old.request.warm_starts == request.warm_starts
-    priors = old.priors if old and is_known else warm_starts(request.warm_starts, space)
     goal = Goal(sampler=sampler or request.sampler)
     interruption = None
 
@@ -122,7 +124,11 @@ def _run(
         return narrow_for(setup, space, study.probes, study.enqueued)
 
     with open_session(study, request, space, narrow, goal, progress) as session:
-        session.setup = replace(session.setup, priors=priors, invocation=mask_command(invocation))
+        if old and old.request.warm_starts == request.warm_starts:
+            session.setup = replace(session.setup, priors=old.priors, failures=old.failures)
+        else:
+            session.setup = with_warm_starts(session.setup, space)
+        session.setup = replace(session.setup, invocation=mask_command(invocation))
         if old and old.calibration:
             session.setup = _continued(study, old, session.setup, progress)
             session.set_domain()

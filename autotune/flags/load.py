@@ -1,6 +1,6 @@
 """Spaces from users' files and parts of the catalogue, and from a study's stored copy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,17 +24,19 @@ from autotune.scalars import number
 __all__ = ["catalogue", "load_space", "restore_space", "space_differences"]
 
 MAX_FLAGS = 500
+BORROWED = "a warm start"
+"""The `source` of a flag that an earlier winner brought into a space, or gave another value."""
 
 _SECTIONS = ("flags", "include", "constraints", "priors", "exclude", "parts", "work", "small_copy", "format")
 _REMARKS = ("description", "source", "reason", "id")
 
 
-def load_space(sources: Sequence[str]) -> Space:
+def load_space(sources: Sequence[str], borrowed: Mapping[str, Flag] = {}) -> Space:
     """Return the space of some files and parts of the catalogue, or with none the whole catalogue."""
-    if not sources:
+    if not (sources or borrowed):
         return catalogue()
     builder = _SpaceBuilder()
-    for source in sources:
+    for source in sources or ["all"]:
         if source in (*PARTS, "all") and not Path(source).is_file():
             builder.include(source)
         elif source.replace("-", "_").isidentifier() and not Path(source).exists():
@@ -42,7 +44,7 @@ def load_space(sources: Sequence[str]) -> Space:
         else:
             with reading(source):
                 builder.read(source)
-    return builder.space(", ".join(sources))
+    return builder.space(", ".join(sources), borrowed)
 
 
 def restore_space(stored: dict[str, Any]) -> Space:
@@ -69,8 +71,13 @@ def restore_space(stored: dict[str, Any]) -> Space:
 
 def space_differences(old: Space, new: Space) -> list[str]:
     """Return a sentence for each difference in what would be searched."""
-    differences = [f"The flag {name} was removed." for name in old.flags if name not in new.flags]
+    borrowed = {name for space in (old, new) for name, flag in space.flags.items() if flag.source == BORROWED}
+    differences = [
+        f"The flag {name} was removed." for name in old.flags if name not in (*new.flags, *borrowed)
+    ]
     for name, flag in new.flags.items():
+        if name in borrowed:
+            continue
         if name in old.flags:
             differences += _flag_differences(old.flags[name], flag)
         else:
@@ -145,7 +152,8 @@ class _SpaceBuilder:
         for node in entry.items("priors"):
             self._origins.experts.append((parse_expert(node), source, node))
 
-    def space(self, sources: str) -> Space:
+    def space(self, sources: str, borrowed: Mapping[str, Flag]) -> Space:
+        self._flags |= borrowed
         shipped = catalogue()
         flags = {name: flag for name, flag in self._flags.items() if name not in self._excluded}
         if not flags:

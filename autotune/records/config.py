@@ -70,6 +70,16 @@ class Prior:
 
 
 @dataclass(frozen=True)
+class Failure:
+    """A configuration that failed in an earlier study."""
+
+    config: Config
+    why: str
+    memory_gib: float = 0.0
+    """If it ran out of a GPU's memory, how much that was."""
+
+
+@dataclass(frozen=True)
 class Prediction:
     """What the formulas of `layout` expect of a configuration, before any launch has corrected them."""
 

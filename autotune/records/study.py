@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from autotune.records.config import Config, Prior, Settings
+from autotune.records.config import Config, Failure, Prior, Settings
 from autotune.records.forecast import Forecast
 from autotune.records.learning import Learning
 from autotune.records.objective import OBJECTIVES, Objective, ObjectiveName
@@ -247,6 +247,8 @@ class Setup:
     """Why there is no small copy, once the first baseline has shown the job."""
     copy_calibration: Calibration | None = None
     """What the first baseline of the small copy showed of it."""
+    failures: tuple[Failure, ...] = ()
+    """From `--warm-start`."""
 
     def seen_by(self, probe: Probe) -> "Setup":
         """Return the setup by which a probe is timed and judged. The copy has a calibration of its own."""

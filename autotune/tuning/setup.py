@@ -10,7 +10,6 @@ from pathlib import Path
 from autotune.errors import InputError
 from autotune.flags.advice import advised
 from autotune.flags.ceilings import Ceilings, bounded
-from autotune.flags.config_route import flags_in
 from autotune.flags.experts import fit
 from autotune.flags.layouts import Layouts, chooses_layout, choosing, in_layout, with_arithmetic
 from autotune.flags.narrow import Narrowed, narrow
@@ -20,7 +19,6 @@ from autotune.flags.space import Space
 from autotune.flags.stacks import load_stack
 from autotune.masking import mask, mask_command
 from autotune.measure.learning import left_out
-from autotune.presets.load import load_preset
 from autotune.probe.frameworks import prepare
 from autotune.probe.readers.custom import check_step_regex
 from autotune.probe.srun import calls_srun
@@ -34,6 +32,7 @@ from autotune.traces.load import mean_parts, read_traces
 from autotune.trainer.plan import layout_in, plan_workload
 from autotune.tuning import identity
 from autotune.tuning.small_copy import with_screening
+from autotune.tuning.warm_start import avoiding, winners
 
 
 def check_request(request: Request, launching: bool = True) -> None:
@@ -99,13 +98,6 @@ def shell_text(command: Sequence[str]) -> str:
     scripts = (Path(word) for word in identity.scripts_in(command) if not word.endswith(".py"))
     texts = (script.read_text(errors="replace") for script in scripts if os.path.isfile(script))
     return "\n".join([*command, *texts])
-
-
-def warm_starts(sources: Sequence[str], space: Space) -> tuple[Prior, ...]:
-    return tuple(
-        Prior(f"warm start from {Path(source).name}", flags_in(load_preset(source), space))
-        for source in sources
-    )
 
 
 def traced(request: Request, old: Setup | None = None) -> dict[str, float]:
@@ -181,8 +173,10 @@ def narrow_for(
         kept = {name: flag for name, flag in space.flags.items() if name not in barred}
         narrowed = worth_searching(replace(space, flags=kept, context=space.known))  # others may need them
         narrowed = replace(narrowed, dropped=narrowed.dropped | barred)
+    narrowed = avoiding(narrowed, setup, space)
+    earlier, untried = winners(narrowed, setup, space)
     values = {(flag.name, value) for flag in narrowed.domain.dimensions for value in flag.values}
-    first = [*(Prior("enqueued in Optuna", c) for c in enqueued if c.items() <= values), *setup.priors]
+    first = [*(Prior("enqueued in Optuna", c) for c in enqueued if c.items() <= values), *earlier]
     named = {name for config in (*(p.config for p in first), *(p.flags for p in probes)) for name in config}
     most = flags_within(setup.launches)
     if not narrowed.domain.layouts:
@@ -190,7 +184,7 @@ def narrow_for(
         narrowed = shortlisted(narrowed, space, most, named)
     domain = replace(narrowed.domain, priors=(*first, *narrowed.domain.priors), settled=setup.layout)
     domain = with_screening(domain, setup, space)
-    warnings = [*narrowed.warnings, *unseen_work(setup, space), *unread_variables(setup)]
+    warnings = [*narrowed.warnings, *untried, *unseen_work(setup, space), *unread_variables(setup)]
     return replace(narrowed, domain=domain, warnings=warnings)
 
 

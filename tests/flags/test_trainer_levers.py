@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from support.studies_on_disk import SETUP
 
 from autotune.errors import InputError
 from autotune.flags.load import catalogue, load_space
@@ -21,8 +22,9 @@ from autotune.records.preset import Preset
 from autotune.records.stack import Stack
 from autotune.records.study import Request
 from autotune.report.work_notes import packing_advice
-from autotune.tuning.setup import narrow_for, new_setup, warm_starts
+from autotune.tuning.setup import narrow_for, new_setup
 from autotune.tuning.verifying.sides import Sides
+from autotune.tuning.warm_start import with_warm_starts
 
 TRAIN = "accelerate launch sft.py --config sft.yaml"
 ARGV = ["sft.py", "--config", "sft.yaml"]
@@ -192,7 +194,8 @@ def test_a_warm_start_reads_the_options_in_a_trainers_file():
     stack = {"facts": {"options": OPTIONS, "options_via": "file", "config_file": "sft.yaml"}}
     preset = Preset(Settings(files={"sft.yaml": {"+gradient_checkpointing": False}}), stack=stack)
     Path("found.yaml").write_text(preset_yaml(preset))
-    assert warm_starts(["found.yaml"], catalogue())[0].config == {"hf.gradient_checkpointing": "false"}
+    setup = replace(SETUP, request=Request(warm_starts=("found.yaml",)))
+    assert with_warm_starts(setup, catalogue()).priors[0].config == {"hf.gradient_checkpointing": "false"}
 
 
 @pytest.mark.parametrize(("facts", "count"), [({"sequence_fill": "0.25"}, 1), ({"sequence_fill": "0.9"}, 0)])
