@@ -58,7 +58,7 @@ def with_warm_starts(setup: Setup, space: Space) -> Setup:
 
 
 def avoiding(narrowed: Narrowed, setup: Setup, space: Space) -> Narrowed:
-    """Return the search less what failed in earlier ones. A larger GPU gets another try at what did not fit."""
+    """Return the search less what failed in earlier ones. What did not fit is tried on a larger GPU."""
     domain, dropped = narrowed.domain, dict(narrowed.dropped)
     values = {(dimension.name, value) for dimension in domain.dimensions for value in dimension.values}
     gib = (domain.memory_bytes or 0) / 2**30
@@ -107,7 +107,7 @@ def winners(narrowed: Narrowed, setup: Setup, space: Space) -> tuple[tuple[Prior
 
 
 def _flags_of(source: str, space: Space) -> Iterator[tuple[Flag, str | None]]:
-    """Yield a winner's flags: those of this space, else of its study or the catalogue, else one for each line."""
+    """Yield a winner's flags: this space's, else its study's or the catalogue's, else one for each line."""
     preset, study = load_preset(source), _study(source)
     left, found = lines_of(preset), set[str]()
     for known in (space, *([restore_space(study.setup.space)] if study and study.setup else ()), catalogue()):
@@ -127,7 +127,8 @@ def _flags_of(source: str, space: Space) -> Iterator[tuple[Flag, str | None]]:
     for line in left.values():
         with contextlib.suppress(InputError), reading(source):
             name = line.name.lstrip("-")
-            yield parse_flag(name, _entry(line), listed=True), line.value
+            flag = parse_flag(line.name if name in space.flags else name, _entry(line), listed=True)
+            yield flag, "true" if flag.is_switch and line.value else line.value
 
 
 def _entry(line: Line) -> dict[str, Any]:
@@ -151,7 +152,7 @@ def _study(source: str) -> Study | None:
 
 
 def _failures(source: str, space: Space) -> Iterator[Failure]:
-    """Yield the configurations that failed in a study, and were part of none that ran, by this space's names."""
+    """Yield what failed in a study and was part of nothing that ran, by this space's names."""
     if not ((study := _study(source)) and (setup := study.setup) and setup.calibration):
         return
     old = through_config_file(restore_space(setup.space), setup.calibration.stack.facts)
