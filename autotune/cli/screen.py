@@ -20,7 +20,7 @@ from autotune.report.progress import Progress, Status
 _LOG_WIDTH = 120
 """The width of a log file's lines. With less, a probe's line has no room for the count of probes."""
 _MEANINGS = {
-    "baseline": "your job as it runs today",
+    "baseline": "your job without the settings that are tried",
     "screen": "a small copy of the job, compared only with its own baseline",
     "prior": "settings that an expert or an earlier study recommends",
     "explore": "settings that the search expects much of",
