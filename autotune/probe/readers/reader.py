@@ -99,8 +99,9 @@ class LogReader:
 
     def feed_all(self, lines: list[str]) -> list[Sample]:
         """The same as feeding each, but quicker."""
-        text = "\n".join(lines)
-        return self._read(lines, [(marker, parse) for marker, parse in self._parsers if marker in text])
+        text = "\n".join(lines).encode("ascii", "ignore").decode()  # every marker is ASCII
+        found = {marker for marker in {marker for marker, _ in self._parsers} if marker in text}
+        return self._read(lines, [parser for parser in self._parsers if parser[0] in found])
 
     def _read(self, lines: list[str], parsers: list[tuple[str, Parser]]) -> list[Sample]:
         return [
