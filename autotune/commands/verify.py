@@ -12,6 +12,7 @@ from autotune.commands.scratch import scratch_study
 from autotune.errors import AutotuneError, InputError, Interrupted
 from autotune.evidence.slowdown import is_slower, slowdown, step_times
 from autotune.masking import MASK, mask
+from autotune.measure.work import other_work
 from autotune.options import request_of
 from autotune.presets.load import load_preset
 from autotune.probe.machine import stack_differences
@@ -183,6 +184,14 @@ def _measure(
         )
     if lost := sorted(sides.put_back.keys() & setup.dropped.keys()):
         raise InputError(f"The job has {lost[0]}, and yet it was {setup.dropped[lost[0]]}.")
+    if (
+        sides.put_back
+        and (unlike := next(filter(None, map(other_work, study.probes)), None))
+        and not request.goal.per_work
+    ):
+        raise InputError(
+            f"With the preset's settings put back, the job does other work: with them, {unlike}."
+        )
     measured = result_of(session).preset
     measured = replace(
         measured, settings=sides.whole(measured.flags), verdict=measured.verdict if flags else None

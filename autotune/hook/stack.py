@@ -119,7 +119,7 @@ def _transformer_engine() -> Iterator[tuple[str, Any]]:
 
 def _libraries() -> Iterator[tuple[str, Any]]:
     versions = {
-        name: vars(sys.modules[name]).get("__version__") for name in _LIBRARIES if sys.modules.get(name)
+        name: getattr(sys.modules[name], "__version__", "") for name in _LIBRARIES if sys.modules.get(name)
     }
     yield "libraries", " ".join(f"{name}={version}" for name, version in versions.items() if version)
 

@@ -36,7 +36,8 @@ from autotune.tuning.verifying.lines import (
     lines_of,
 )
 
-HAS_IT = "the baseline already has this"
+_HAS_IT = "the baseline already has this"
+_RESTART = "AUTOTUNE_RESTART"
 
 
 class Sides:
@@ -68,7 +69,7 @@ class Sides:
                     if line.take_out_of_files(job, edits):
                         self.put_back[name], self._left_to_job[name] = line.earlier, Settings()
                 except AlreadyThere:
-                    self.dead[name] = HAS_IT
+                    self.dead[name] = _HAS_IT
                 edit(file, keys, command, job.cwd, file == self._preset.trainers_file)
 
     def needs_edits(self, run: RunningProbe, command: Sequence[str], cwd: str) -> bool:
@@ -103,7 +104,7 @@ class Sides:
             if name in self.dead or not line.take_out(job, alone):
                 return False
         except AlreadyThere:
-            self.dead |= {} if name in self.put_back else {name: HAS_IT}
+            self.dead |= {} if name in self.put_back else {name: _HAS_IT}
             return False
         if alone == before:
             raise line.stuck("the job's ranks still had it when it had been taken out")
@@ -138,7 +139,9 @@ class Sides:
 
     def completed(self, spec: ProbeSpec, is_baseline: bool) -> ProbeSpec:
         """Return a launch with the edits that `Settings` cannot hold."""
-        edits = self._edits if is_baseline else PutBack()
+        restarts = bool(self._edits.variables) and not is_baseline  # or the baseline alone would pay for that
+        edits = self._edits if is_baseline else PutBack(variables={_RESTART: ("1", None)} if restarts else {})
+        marks = {SUSPENDED: self._is_suspended, _RESTART: restarts}
         plan = {"variables": edits.variables, "words": edits.words, "script": edits.script}
         hook = {
             "put_back": plan | {"idle": sorted(edits.idle), "start_up": self._has_start_up},
@@ -148,7 +151,7 @@ class Sides:
         return replace(
             spec,
             command=tuple(map(edits.edited, spec.command)),
-            env=spec.env | ({SUSPENDED: "1"} if self._is_suspended else {}),
+            env=spec.env | {name: "1" for name, is_set in marks.items() if is_set},
             hook=spec.hook | hook,
             scripts=self._scripts(job),
         )
@@ -226,7 +229,7 @@ class Sides:
         stack = setup.calibration.stack if setup.calibration else Stack()
         dimensions = []
         for name, value in self.config.items():
-            if self.dead.get(name) == HAS_IT:
+            if self.dead.get(name) == _HAS_IT:
                 continue
             other = "true" if value is None else None
             dimensions.append(Dimension(name, (other, value), other))
