@@ -53,6 +53,8 @@ def describe(torch: Any, optimizer: Any, fields: Sequence[str] = ()) -> dict[str
         "cpus": os.cpu_count(),
     }
     facts = {"framework": next((name for module, name in _FRAMEWORKS if module in sys.modules), "none")}
+    with contextlib.suppress(Exception):  # a lazy module runs code of its own for this
+        facts["libraries"] = _libraries()
     if torch is not None:
         # Much of this is private to its library. What cannot be read stays unknown; the job must go on.
         for into, reader in (
@@ -65,7 +67,6 @@ def describe(torch: Any, optimizer: Any, fields: Sequence[str] = ()) -> dict[str
             (facts, _sharding_facts(optimizer)),
             (facts, _megatron_facts(fields)),
             (facts, _fp8_facts()),
-            (facts, _libraries()),
             (facts, depth.of_hugging_face()),
             *((facts, reader) for reader in job_facts.readers()),
         ):
@@ -117,11 +118,9 @@ def _transformer_engine() -> Iterator[tuple[str, Any]]:
     yield "te", metadata.version("transformer_engine")
 
 
-def _libraries() -> Iterator[tuple[str, Any]]:
-    versions = {
-        name: getattr(sys.modules[name], "__version__", "") for name in _LIBRARIES if sys.modules.get(name)
-    }
-    yield "libraries", " ".join(f"{name}={version}" for name, version in versions.items() if version)
+def _libraries() -> str:
+    versions = {name: getattr(sys.modules.get(name), "__version__", "") for name in _LIBRARIES}
+    return " ".join(f"{name}={version}" for name, version in versions.items() if version)
 
 
 def _pipeline_stage() -> Iterator[tuple[str, Any]]:

@@ -59,6 +59,8 @@ def command(*words):
 @pytest.mark.slow
 def test_a_study_gates_its_patched_job(folder, monkeypatch):
     script(f'{RUN} --workers 0 "$@"')
+    Path("trl.py").write_text("def __getattr__(name):\n    return {'__version__': '1.20'}.get(name, '')\n")
+    Path("train.py").write_text("import trl\n" + Path("train.py").read_text())
     flags = {
         "both": {"arg": "--workers {value}", "values": [4]},
         "batch": {"file": "train.py", "key": "BATCH", "values": [8]},
@@ -71,6 +73,9 @@ def test_a_study_gates_its_patched_job(folder, monkeypatch):
     for name in ("slow", "deaf"):
         shutil.copytree(folder, folder.with_name(name))
         (folder.with_name(name) / name).write_text("1.08")
+
+    upgraded = folder.with_name("slow") / "trl.py"
+    upgraded.write_text(upgraded.read_text().replace("1.20", "1.21.0"))
 
     patched = contents(folder)
     code, shown = command("verify", "study", "--json", "--probes", 5)
@@ -85,9 +90,10 @@ def test_a_study_gates_its_patched_job(folder, monkeypatch):
     assert [data["step_time_s"], data["original_step_time_s"]] == pytest.approx([0.729, 0.729], rel=0.01)
 
     monkeypatch.chdir(folder.parent)
-    code, shown = command("verify", "slow/study", "gone", "deaf/study", "--probes", 7)
+    code, shown = command("verify", "slow/study", "gone", "deaf/study", "--probes", 5)
     slow, gone, deaf = (" ".join(line.split()) for line in shown.splitlines()[-3:])
     assert slow.startswith("slow/study job is slower 1.2") and (" +8." in slow or " +7.9" in slow)
+    assert slow.endswith("trl") and "trl was 1.20 and is now 1.21.0" in shown
     assert (code, gone) == (2, "gone could not run - -") and deaf.startswith("deaf/study no longer gains")
 
 
