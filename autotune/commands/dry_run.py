@@ -89,11 +89,12 @@ def plan(request: Request) -> Plan:
     space = space_for(request)
     machine = _machine(request, described)
     inherited = {name: os.environ[name] for name in space.watched() if name in os.environ}
-    setup = new_setup(request, workload_for(request, machine), space, machine, inherited)
+    (shares, notes), workload = traced(request), workload_for(request, machine)
+    setup = new_setup(request, replace(workload, notes=(*workload.notes, *notes)), space, machine, inherited)
     budget = in_force(request.budget, on_cpu=machine.device == "cpu")
     gpus = (machine.nodes or 1) * (machine.gpus_per_node or 0)
     price = Price(budget, gpus, _slots(request, described, machine))
-    setup = replace(with_warm_starts(setup, space), traced=traced(request), launches=price.launches)
+    setup = replace(with_warm_starts(setup, space), traced=shares, launches=price.launches)
     setup = with_copy(setup, space)
     return Plan(setup, space, narrow_for(setup, space), price)
 

@@ -12,7 +12,7 @@ from autotune.records import units
 from autotune.records.stack import Stack
 from autotune.records.study import Request
 from autotune.report import breakdown
-from autotune.traces.load import gpu_shares, mean_parts, read_traces
+from autotune.traces.load import gpu_shares, mean_parts, passed_over, read_traces
 
 _SKEW = 0.05
 
@@ -55,10 +55,7 @@ class Profiled:
         yield "\nNext: autotune search --dry-run --profile TRACE -- COMMAND"
 
     def _notes(self) -> Iterator[str]:
-        for trace in self._traces:
-            if count := trace.reduced.untimed:
-                events = units.counted(count, "event")
-                yield f"{trace.path}: passed over {events} whose time is lost or not a number."
+        yield from passed_over(self._traces)
         if beyond := breakdown.beyond_flags(self._ceilings.shares, self._dimensions):
             yield beyond
         if self._ceilings.shares["host"] >= 0.1:

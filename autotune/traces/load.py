@@ -12,6 +12,7 @@ from autotune.errors import InputError
 from autotune.hook.reducer import COMPUTE, Reduced, reduce_trace
 from autotune.hook.trace_events import TraceError, TraceEvents
 from autotune.records.parts import HIDDEN_COMMUNICATION, PARTS
+from autotune.records.units import counted
 
 _GZIP = b"\x1f\x8b"
 
@@ -38,6 +39,14 @@ def read_traces(paths: Sequence[Path]) -> list[Trace]:
             f"{by_device['cuda']} has GPU events and {by_device['cpu']} has none. Give them one at a time."
         )
     return traces
+
+
+def passed_over(traces: Sequence[Trace]) -> list[str]:
+    return [
+        f"{trace.path}: passed over {counted(count, 'event')} whose time is lost or not a number."
+        for trace in traces
+        if (count := trace.reduced.untimed)
+    ]
 
 
 def mean_parts(traces: Sequence[Trace]) -> dict[str, float]:

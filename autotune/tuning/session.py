@@ -121,7 +121,7 @@ def open_session(
     """Start the executor, and describe the job as it would run there."""
     is_a_studys = request.stack and Path(request.stack, "study.json").is_file()  # as `verify STUDY` gives it
     described = described_stack(request, Study.open(str(request.stack)).setup if is_a_studys else study.setup)
-    shares = traced(request, study.setup)
+    shares, trace_notes = traced(request, study.setup)
     with contextlib.closing(_open_executor(request)) as executor:
         machine, inherited = executor.describe(flags.watched())
         workload = workload_for(request, machine)
@@ -131,7 +131,7 @@ def open_session(
         old = study.setup if study.setup and study.setup.calibration else None
         if old and (request.model or (old.request.command == request.command)):
             workload = old.workload
-        for note in map(mask, workload.notes):
+        for note in map(mask, (*workload.notes, *trace_notes)):
             progress.note(note)
         yield Session(
             study,

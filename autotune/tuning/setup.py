@@ -28,7 +28,7 @@ from autotune.records.stack import Stack
 from autotune.records.study import Budget, Request, Setup, Workload
 from autotune.report.work_notes import unread_variables, unseen_work
 from autotune.search.samplers import check_sampler
-from autotune.traces.load import mean_parts, read_traces
+from autotune.traces.load import mean_parts, passed_over, read_traces
 from autotune.trainer.plan import layout_in, plan_workload
 from autotune.tuning import identity
 from autotune.tuning.small_copy import with_screening
@@ -100,11 +100,12 @@ def shell_text(command: Sequence[str]) -> str:
     return "\n".join([*command, *texts])
 
 
-def traced(request: Request, old: Setup | None = None) -> dict[str, float]:
-    """Return the parts of the traces of `--profile`. A study keeps them, and so outlives the files."""
+def traced(request: Request, old: Setup | None = None) -> tuple[dict[str, float], list[str]]:
+    """Return the parts of the traces of `--profile`, which a study keeps, and notes on them."""
     if old and request.profile in ((), old.request.profile):
-        return old.traced
-    return mean_parts(read_traces([Path(path) for path in request.profile]))
+        return old.traced, []
+    traces = read_traces([Path(path) for path in request.profile])
+    return mean_parts(traces), passed_over(traces)
 
 
 def described_stack(request: Request, old: Setup | None = None) -> Stack | None:

@@ -1,6 +1,7 @@
 """Trainers that are set by a config file, the forks of Megatron, and a trainer inside a script."""
 
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -116,3 +117,12 @@ def test_branches_that_disagree_give_no_fact():
     Path("a.sh").write_text(f'if [ -n "$BIG" ]; then\n{BRIDGE}\nelse\n{BRIDGE.replace("=8", "=2")}\nfi\n')
     facts = prepared("bash a.sh").facts
     assert facts["framework"] == "megatron-bridge" and "tp" not in facts
+
+
+def test_a_launch_without_steps_drops_the_guess_and_proposes_a_pattern(cli):
+    Path("fit.py").write_text("for n in range(5): print(f'step {n} took 0.5 s')")
+    Path("a.sh").write_text(f"{sys.executable} fit.py --tensor-model-parallel-size 8\n")
+    assert prepared("bash a.sh").facts["framework"] == "megatron"
+    done = cli("check", "--", "bash", "a.sh")
+    assert "would read steps of about 500 ms" in done.stdout + done.stderr
+    assert "the wall time of the whole command" in done.stdout

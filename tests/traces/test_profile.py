@@ -136,8 +136,9 @@ def test_the_command_prints_json(cli, saved):
 
 @pytest.mark.slow
 def test_a_trace_narrows_the_plan_of_a_dry_run(cli, saved):
-    trace = saved(trace_text([event(GEMM, 0, 1000)]))
+    trace = saved(trace_text([event(GEMM, 0, 1000), event(GEMM, "soon", 5)]))
     plan = cli("search", "--dry-run", "--stack", "8xh100", "--profile", trace, "--", "train").stdout
     searched, _, dropped = plan.partition("Dropped")
     assert "CUBLAS_WORKSPACE_CONFIG" in searched and "NCCL_MIN_CTAS" not in searched
+    assert "passed over 1 event" in plan
     assert "can gain at most 0.00% in communication" in dropped
