@@ -39,8 +39,8 @@ def install(plan: Mapping[str, Any]) -> None:
 
 def replaced(words: Sequence[str], old: Sequence[str], new: Sequence[str]) -> list[str]:
     """Return the words with `new` in place of each run of `old`. With no `old`, it is added if absent."""
-    found, rest, wanted = [], list(words), list(old or new)
-    is_there = False
+    found: list[str] = []
+    rest, wanted, is_there = list(words), list(old or new), False
     while rest:
         if rest[: len(wanted)] == wanted:
             found, rest, is_there = [*found, *new], rest[len(wanted) :], True

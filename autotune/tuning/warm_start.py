@@ -31,7 +31,8 @@ from autotune.tuning.verifying.lines import Line, Removal, lines_of
 
 def space_for(request: Request) -> Space:
     """Return the request's space, bound to its job, with the flags and values that earlier winners need."""
-    space, borrowed = bind(load_space(request.spaces), request.command), {}
+    space = bind(load_space(request.spaces), request.command)
+    borrowed: dict[str, Flag] = {}
     for source in request.warm_starts:
         for flag, value in _flags_of(source, space):
             flag = space.flags.get(flag.name, flag)
