@@ -8,9 +8,10 @@ from pathlib import Path
 from autotune.patch.arguments import split_arguments
 from autotune.patch.search import Script
 from autotune.records.preset import Preset
-from autotune.shell.interpreter import Run, Unreadable, follow
+from autotune.shell.interpreter import Run, follow
 from autotune.shell.scanner import SCRIPT_SUFFIXES
 from autotune.shell.switches import spelling
+from autotune.shell.syntax import Unreadable
 from autotune.shell.traced import UNKNOWN
 from autotune.shell.trainers import Unsure, is_trainer, likely_trainers, name_of, the_trainer
 

@@ -12,8 +12,9 @@ from autotune.patch.measured import MeasuredJob
 from autotune.patch.search import Goal, Script, applied, line_above, reach
 from autotune.patch.variable_goal import VariableGoal
 from autotune.shell.environment import Gap, Setter
-from autotune.shell.interpreter import Run, Unreadable
+from autotune.shell.interpreter import Run
 from autotune.shell.scanner import SCRIPT_SUFFIXES
+from autotune.shell.syntax import Unreadable
 from autotune.shell.trainers import HOLDS_A_JOB, Unsure, launchers_of, name_of
 
 _BEGIN, _END = "# autotune: in-process settings begin", "# autotune: in-process settings end"

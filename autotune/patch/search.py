@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, product, zip_longest
 
-from autotune.shell.interpreter import Run, Unreadable, follow
+from autotune.shell.interpreter import Run, follow
 from autotune.shell.scanner import NAME
+from autotune.shell.syntax import Unreadable
 from autotune.shell.traced import Piece, Span, Traced, shared_depth, sites_of
 from autotune.shell.trainers import Unsure, name_of
 

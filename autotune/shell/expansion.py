@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from autotune.shell.scanner import NAME
-from autotune.shell.syntax import Node, Part
+from autotune.shell.syntax import Node, Part, Unreadable
 from autotune.shell.traced import UNKNOWN, Piece, Traced, cut, sites_of
 from autotune.shell.variables import (
     ELEMENT_END,
@@ -37,7 +37,13 @@ class Expander:
         """Each variable that was read, with what it held."""
         self.computed: set[str] = set()
         """The variables that go into arithmetic, or into another expansion that is not followed."""
-        self.work = 0
+        self._work_left = 100_000 + 3 * len(source.text)
+
+    def spend(self, work: int) -> None:
+        """Keep the time linear in the script, though `A=$A$A` doubles a value with each line."""
+        self._work_left -= work
+        if self._work_left < 0:
+            raise Unreadable("its loops, functions or variables expand too far")
 
     def typed(self, word: Sequence[Part]) -> str:
         return self.source.text[word[0].start : word[-1].end]
@@ -62,9 +68,9 @@ class Expander:
         value: list[Piece | Choice] = []
         for part in word:
             if part.kind == "array":
-                value += [item for element in part.words for item in self._elements(element, of)]
+                value += [item for n, element in enumerate(part.words) for item in self._elements(element, "" if n else of)]
             else:
-                found = self._part(part, of)
+                found = self._part(part, "" if value else of)
                 value += _joined(found) if part.subscript or part.name in ("@", "*") else found
         return tuple(value)
 
@@ -127,7 +133,7 @@ class Expander:
                 value = through(value, place.sites, place.guards)
             else:
                 return value
-        self.work += len(value) + sum(len(item.text) for item in value if isinstance(item, Piece)) // 100
+        self.spend(_size(value))
         return value
 
     def _parameter(self, part: Part) -> Value | None:
@@ -155,6 +161,11 @@ class Expander:
         if part.operator.endswith("=") and value is not None:
             self._scope[name] = replace(variable, value=value, shell=self.shell)
         return value
+
+
+def _size(value: Value) -> int:
+    sizes = (1 + len(item.text) // 20 if isinstance(item, Piece) else sum(map(_size, item.values)) for item in value)
+    return sum(sizes)
 
 
 def _has_text(value: Value) -> bool:

@@ -10,7 +10,7 @@ from autotune.shell.assignments import DECLARERS
 from autotune.shell.environment import INHERITED, UNSET, Environment, Gap, Origin, Setter
 from autotune.shell.expansion import Expander
 from autotune.shell.scanner import NAME
-from autotune.shell.syntax import Node, Part, ShellSyntaxError, parse
+from autotune.shell.syntax import Node, Part, ShellSyntaxError, Unreadable, parse
 from autotune.shell.traced import UNKNOWN, Piece, Traced, cut
 from autotune.shell.variables import ELEMENT_END, Changes, Scope, Value, Variable, either, pick, ways_of
 from autotune.shell.wrappers import SHELL, Layer, assign, unwrap
@@ -22,10 +22,6 @@ _ALL_EXPORT = "set -a"
 """The scope keeps this option, and under `>` and their names the files that the script writes."""
 _UNCALLED = Gap("the script is not seen to call the function that starts the job")
 _MOST_NESTED = 12
-
-
-class Unreadable(Exception):
-    """The script cannot be followed. The message says why."""
 
 
 @dataclass
@@ -71,7 +67,6 @@ class _Interpreter:
         self._scope = Scope()
         self._words = Expander(Traced([Piece(text, ((0, len(text)),))]), self._scope, self._output)
         self._words.computed = self.reading.computed
-        self._most_work = 200_000 + 4 * len(text)
         self._functions: dict[str, tuple[Node, Traced]] = {}
         self._uncalled: dict[int, tuple[Node, Traced]] = {}
         self._layers: tuple[Layer, ...] = ()
@@ -96,9 +91,7 @@ class _Interpreter:
         for node in nodes:
             if self._has_ended:
                 return
-            self._words.work += 1
-            if self._words.work > self._most_work:
-                raise Unreadable("its loops, functions or variables expand too far")
+            self._words.spend(1)
             getattr(self, f"_{node.kind}")(node)
 
     def _group(self, node: Node) -> None:
@@ -348,7 +341,7 @@ class _Interpreter:
             yield name, (expand.unknown(word[0].start, word[-1].end),), None
             return
         rest = [replace(word[0], start=match.end())] if match.end() < word[0].end else []
-        value = expand.value([*rest, *word[1:]], of=name)
+        value = expand.value([*rest, *word[1:]], of="" if match[3] else name)
         whole = None
         if name in self._watched:  # what the variable held before must keep its place in this word
             own = expand.value([*rest, *word[1:]]) if name in expand.typed(word)[len(name) :] else value
@@ -485,7 +478,7 @@ def _shifted(arguments: Value, times: str) -> Value | None:
 def _printed(words: list[Traced], document: Value | None) -> Value | None:
     """Return the output of `echo`, or of `cat` with a here-document, without its last line ends."""
     texts = [word.text for word in words]
-    if texts[:1] == ["echo"] and texts[1:] and not texts[1].startswith("-"):
+    if texts[:1] == ["echo"] and texts[1:] and not re.fullmatch("-[neE]+", texts[1]):
         return _spaced(words[1:]).pieces[:-1]
     return _trimmed(document) if texts == ["cat"] and document else None
 

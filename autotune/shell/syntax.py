@@ -29,6 +29,10 @@ _BRACED = re.compile(rf"\$\{{(?:({NAME}|\d+|[@*])(\[[@*]\])?(:?[-=+?]|(?=\}})))?
 _ARRAY = re.compile(rf"{NAME}\+?=")
 
 
+class Unreadable(Exception):
+    """A script cannot be followed. The message says why."""
+
+
 class ShellSyntaxError(Exception):
     def __init__(self, problem: str, at: int) -> None:
         super().__init__(problem)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autotune.shell.interpreter import Run, Unreadable, follow
+from autotune.shell.interpreter import Run, follow
 from autotune.shell.scanner import SCRIPT_SUFFIXES
+from autotune.shell.syntax import Unreadable
 from autotune.shell.wrappers import RANKS, STARTS_RANKS, Layer
 
 _TRAINING_COMMANDS = {

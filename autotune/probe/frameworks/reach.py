@@ -8,10 +8,11 @@ from pathlib import Path
 from autotune.config_files.documents import ConfigFile
 from autotune.errors import InputError
 from autotune.shell.commands import calls_in
-from autotune.shell.interpreter import Unreadable, follow
+from autotune.shell.interpreter import follow
 from autotune.shell.placeholders import with_args
 from autotune.shell.scanner import SCRIPT_SUFFIXES
 from autotune.shell.switches import spelling
+from autotune.shell.syntax import Unreadable
 from autotune.shell.trainers import likely_trainers, name_of
 
 SUBCOMMAND = re.compile(r"[a-z][\w.-]*[-_]checkpoint:[\w-]+")
