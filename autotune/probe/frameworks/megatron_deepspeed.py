@@ -7,7 +7,7 @@ _ITS_OWN = r" --(?:deepspeed|zero-stage[ =]|no-pipeline-parallel |ds-sequence-pa
 
 
 class MegatronDeepSpeed(Megatron):
-    name, title, aliases = "megatron-deepspeed", "Megatron-DeepSpeed", ()
+    name, title, aliases = "megatron-deepspeed", "Megatron-DeepSpeed", ("megatron-ds",)
     takes_options = rf"^(?=.*{_ITS_OWN}).*?(?:{Megatron.takes_options})"
     resembles = rf"^(?=.*{_ITS_OWN}).*{Megatron.resembles}"
     parser = rf"(?s)^(?=.*\nimport deepspeed\b).*{Megatron.parser}"
