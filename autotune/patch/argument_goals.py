@@ -249,6 +249,7 @@ class RemovalGoal(Goal):
             yield from ((start, end, True) for start, end in spans(wanted, texts))
         for at, text in enumerate(texts):
             if not argument.is_named_by(text):
+                yield from [(at, at + 1, False)] if argument.is_named_by(text.replace(UNKNOWN, "")) else ()
                 continue
             following = texts[at + 1] if texts[at + 1 :] and at + 1 not in hidden else "--"
             is_apart = "=" not in text and not (_OPTION.match(following) or OVERRIDE.fullmatch(following))

@@ -13,7 +13,7 @@ from autotune.shell.scanner import SCRIPT_SUFFIXES
 from autotune.shell.switches import spelling
 from autotune.shell.syntax import Unreadable
 from autotune.shell.traced import UNKNOWN
-from autotune.shell.trainers import Unsure, is_trainer, likely_trainers, name_of, the_trainer
+from autotune.shell.trainers import Unsure, is_trainer, likely_trainers, name_of, shows_training, the_trainer
 
 _ONLY_EVALUATES = re.compile(
     r"(?:--|[\w.-]+=)?(?:do[-_])?(?:eval(?:uate)?|test|predict|infer(?:ence)?)(?:[-_]only)?"
@@ -58,7 +58,8 @@ class MeasuredJob:
         best = max(scores, default=None)
         places = {run.at for run, score in zip(found, scores, strict=True) if score == best}
         found = [run for run in found if run.at in places]
-        if len(paths := sorted({f"{_folder(run)}/{name_of(run)}" for run in found if _folder(run)})) > 1:
+        paths = sorted({f"{_folder(run)}/{name_of(run)}" for run in found if _folder(run)})
+        if len(paths) > 1 and len(places) > 1:
             raise Unsure(f"it runs {', '.join(paths[:6])}, and --trainer NAME must say which is the trainer")
         return found
 
@@ -69,6 +70,12 @@ class MeasuredJob:
         name, chosen = name_of(script.trainers[0]), {run.at for run in script.trainers}
         if self._run and is_trainer(self._run) and not self._trainer and name != name_of(self._run):
             yield f"The preset was measured on {name_of(self._run)}, and {path} starts {name}."
+        names = list(dict.fromkeys(filter(None, map(name_of, script.reading.runs))))
+        is_told = self._trainer or (self._run and name == name_of(self._run))
+        if names[1:] and not (is_told or shows_training(script.trainers[0])):
+            yield f"Of {', '.join(names[:6])} in {path}, {name} was taken for the trainer. See --trainer."
+        if (taken := sorted(set(map(name_of, script.trainers))))[1:]:
+            yield f"One command in {path} starts {' or '.join(taken[:6])}, and each takes the preset."
         if len(chosen) > 1:
             yield f"{path} starts {name} in several places, and each takes the preset ({_lines(script, chosen)})."
         if others := {run.at for run in script.reading.runs if name_of(run) == name} - chosen:

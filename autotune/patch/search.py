@@ -240,8 +240,9 @@ def _gap(text: str, at: int) -> str:
     """Return what goes between words at `at`: a new line, where the command has one for each option."""
     start = text.rfind("\n", max(at - 500, 0), at) + 1
     line = text[start:at] if text.endswith("\\\n", 0, start) else ""
+    is_last = not re.compile(r"[ \t]+[A-Za-z./]").match(text, at)
     is_quoted = line.count("'") % 2 or line.count('"') % 2
-    return f" \\\n{line[: len(line) - len(line.lstrip())]}" if line and not is_quoted else " "
+    return f" \\\n{line[: len(line) - len(line.lstrip())]}" if line and is_last and not is_quoted else " "
 
 
 def _tidy_removal(text: str, start: int, end: int) -> Edit:

@@ -1,10 +1,10 @@
 """The goal that the trainer has a variable with a given value, or lacks it."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 from autotune.patch.search import (
     Edit,
@@ -122,7 +122,9 @@ class VariableGoal(Goal):
         else:
             item = json.dumps(table if gap.option == "env_vars" else {"env_vars": table})[1:-1]
             at = after.pieces[0].sites[-1][0] + 1
-            yield from ((at, at, new) for new in chain(spellings([f"{item}, "])[1:], spellings([item])[1:]))
+            indent = re.compile(r"\n[ \t]*").match(text, at)
+            for form in (f"{indent[0]}{item}," if indent else f"{item}, ", item):
+                yield from ((at, at, typed) for typed in spellings([form])[1:])
 
     def _with_env(self, text: str, run: Run) -> Iterator[Edit]:
         """Yield edits that make `env` the last thing before Python, its launcher or a framework's command."""

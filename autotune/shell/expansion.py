@@ -37,7 +37,7 @@ class Expander:
         """Each variable that was read, with what it held."""
         self.computed: set[str] = set()
         """The variables that go into arithmetic, or into another expansion that is not followed."""
-        self._work_left = 100_000 + 3 * len(source.text)
+        self._work_left = 100_000 + 10 * len(source.text)
 
     def spend(self, work: int) -> None:
         """Keep the time linear in the script, though `A=$A$A` doubles a value with each line."""
@@ -68,7 +68,11 @@ class Expander:
         value: list[Piece | Choice] = []
         for part in word:
             if part.kind == "array":
-                value += [item for n, element in enumerate(part.words) for item in self._elements(element, "" if n else of)]
+                value += [
+                    item
+                    for n, element in enumerate(part.words)
+                    for item in self._elements(element, "" if n else of)
+                ]
             else:
                 found = self._part(part, "" if value else of)
                 value += _joined(found) if part.subscript or part.name in ("@", "*") else found
@@ -164,7 +168,10 @@ class Expander:
 
 
 def _size(value: Value) -> int:
-    sizes = (1 + len(item.text) // 20 if isinstance(item, Piece) else sum(map(_size, item.values)) for item in value)
+    sizes = (
+        1 + len(item.text) // 20 if isinstance(item, Piece) else sum(map(_size, item.values))
+        for item in value
+    )
     return sum(sizes)
 
 

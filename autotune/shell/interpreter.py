@@ -91,7 +91,7 @@ class _Interpreter:
         for node in nodes:
             if self._has_ended:
                 return
-            self._words.spend(1)
+            self._words.spend(10)
             getattr(self, f"_{node.kind}")(node)
 
     def _group(self, node: Node) -> None:

@@ -31,7 +31,9 @@ _DOES_NOT_TRAIN = re.compile(
     r"|serve|score|upload|install|setup)|(?<![a-z])(?:check|test)(?![a-z])"
 )
 _LEARNS = re.compile(r"(?:--|[\w.+]+\.)(?:lr|learning.rate|(?:num.)?(?:train.)?epochs)(?:=|$)")
-_QUESTION = re.compile(r"--version|\S+ --version|accelerate (?:config|env)|python[\d.]*(?: -V)?|exec|env")
+_QUESTION = re.compile(
+    r"--version|\S+ --version|accelerate (?:config|env)|python[\d.]*(?: -V)?|exec|env|docker (?:login|pull|build|rm|stop|ps)"
+)
 _SPREADS = re.compile(rf"{RANKS}|srun|mpi.*|ray|horovodrun")
 HOLDS_A_JOB = re.compile(rf"\.py\b|\b(?:{STARTS_RANKS})\b")
 
@@ -92,14 +94,15 @@ def is_trainer(run: Run) -> bool:
 def likely_trainers(runs: Sequence[Run]) -> list[Run]:
     """Return the programs that show a sign of training or, if none does, all that may train."""
     others = [run for run in runs if name_of(run) and not _does_not_train(run)]
-    return [run for run in others if _shows_training(run)] or others
+    return [run for run in others if shows_training(run)] or others
 
 
 def the_trainer(runs: Sequence[Run]) -> list[Run]:
     """Return the commands of the one program that trains, or none if all are chores. Raise Unsure if need be."""
     likely = likely_trainers(runs)
     found = list(dict.fromkeys(map(name_of, likely or filter(name_of, runs))))
-    if len(found) > 1 or (found and not likely):
+    is_one_command = len({run.at for run in likely}) == 1 and all(map(is_trainer, likely))
+    if (len(found) > 1 and not is_one_command) or (found and not likely):
         raise Unsure(f"it runs {', '.join(found[:6])}, and --trainer NAME must say which is the trainer")
     if likely and not all(map(is_trainer, likely)) and not found[0].endswith(SCRIPT_SUFFIXES):
         raise Unsure(
@@ -125,7 +128,7 @@ def _does_not_train(run: Run) -> bool:
     return bool(_DOES_NOT_TRAIN.search(name) and not re.match(r"(?:pre)?train(?!_tok)|finetun", name))
 
 
-def _shows_training(run: Run) -> bool:
+def shows_training(run: Run) -> bool:
     if (
         _subcommands(run)
         or _TRAINS.search(name_of(run))

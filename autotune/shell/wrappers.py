@@ -190,7 +190,7 @@ def _ranks(
     runs_command = any(re.fullmatch("--no[-_]python", word.text) for word in words[:start])
     layer = Layer(program, words[:start], is_python=not runs_command)
     options = " ".join(word.text for word in layer.words)
-    several = re.search(r"--hostfile| -H |--num_nodes", options)
+    several = re.search(r"--hostfile| -H |--num_nodes|--launcher|--force_multi|@", options)
     if words[0].name == "deepspeed" and several and not re.search(r"--no_ssh\b|--num_nodes[= ]1\b", options):
         gap = Gap("deepspeed gives other hosts only what .deepspeed_env lists", True, file=".deepspeed_env")
         _add(env, gap, but=[name for name in env if name.startswith(("NCCL", "PYTHON", "MV2", "UCX"))])
