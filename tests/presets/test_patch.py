@@ -2,77 +2,158 @@ import json
 import os
 import re
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
+import typer
 from hypothesis import given, settings
 from support.preset_values import texts
 
+from autotune.cli.patch import patch as patch_command
 from autotune.errors import InputError
 from autotune.patch.patch import patch
+from autotune.presets import users_files
+from autotune.presets.exports.save import save_export
 from autotune.records.config import Settings
 from autotune.records.preset import Preset
 
 ENV = Settings({"A": "2"})
+UNSET = Settings(unset=("A",))
 MBS = Settings(args=("--micro-batch", "4"))
 REDO = Settings(remove_args=("--redo",))
+SPLIT = Settings(args=("--per_device_train_batch_size", "2", "--gradient_accumulation_steps", "2"))
+GC = Settings(python={"gc_interval": 9})
+
+
+def patched_files(folder, settings, texts, trainer="", **fields):
+    """Returns the new texts and the warnings, once a second patch has changed nothing."""
+    paths = [folder / name for name in texts]
+    for path in paths:
+        path.write_bytes(texts[path.name].encode())
+    first = patch(Preset(settings, **fields), paths, trainer)
+    assert [path.read_bytes().decode() for path in paths] == list(texts.values())
+    first.write()
+    assert patch(Preset(settings, **fields), paths, trainer).diff() == ""
+    return [path.read_bytes().decode() for path in paths], first.warnings
 
 
 def patched(folder, settings, text, name="train.sh", **fields):
-    """Returns the new text and the warnings, once a second patch has changed nothing."""
-    path = folder / name
-    path.write_bytes(text.encode())
-    first = patch(Preset(settings, **fields), [path])
-    assert path.read_bytes() == text.encode()
-    first.write()
-    assert patch(Preset(settings, **fields), [path]).diff() == ""
-    return path.read_bytes().decode(), first.warnings
+    (after,), warnings = patched_files(folder, settings, {name: text}, **fields)
+    return after, warnings
 
 
-# In each script, <old|new> marks a change.
+def sides(script):
+    """Returns a script before and after the changes that it marks as «old|new»."""
+    return tuple(re.sub(r"«([^|»]*)\|([^»]*)»", side, script) for side in (r"\1", r"\2"))
+
+
 @pytest.mark.parametrize(
     ("preset", "script"),
     [
-        (ENV, 'export B=1 A=<"1"|"2">  # why\nAA=1\npython t.py\nexport A=0\n'),
-        (ENV, "A=<${A:-1}|2>\nexport A\npython t.py"),
-        (ENV, "A=<1|2>\n<|export A=2\n>python t.py"),
-        (ENV, "A=1 python prepare.py\nA=<1|2> torchrun t.py\n"),
-        (ENV, "#!/bin/bash\n#SBATCH -N 2\n<|export A=2\n># Train.\ncd x &&\n  srun python t.py\n"),
-        (ENV, "if x; then\n  export A=<1|2>\nfi\n<|export A=2\n>for i in 1; do\n  python t.py\ndone\n"),
-        (ENV, "export A=<1|2>\nunset A\n<|export A=2\n>python t.py\n"),
-        (ENV, "<|export A=2\n>go() {\n  python t.py\n}\nif x; then export A=<1|2>; fi\ngo\n"),
-        (ENV, "srun --export=ALL,A=<1|2>,B=1 python t.py\r\n"),
-        (ENV, "docker run -e A=<1|2> image python t.py\n"),
-        (ENV, 'CMD="env A=<1|2> python t.py"\nsrun bash -c "$CMD"\n'),
-        (ENV, "#SBATCH --export=NONE\n<|export A=2\nexport SLURM_EXPORT_ENV=ALL\n>python t.py\n"),
-        (ENV, "# A=1\r\nexport B=1\r\n<|export A=2\r\n>"),
-        (Settings(unset=("A",)), "<export A=1|unset A> # why\n<A=3 |>python t.py\n"),
-        (Settings(unset=("A",)), "export< A=1|> B=1\n<|unset A\n>python t.py\n"),
-        (MBS, "torchrun t.py --micro_batch=<1|4> --micro-batch-x 1\npython eval.py --micro-batch 1\n"),
-        (MBS, 'X=(\n  # --micro-batch 2\n  --micro-batch <"$M"|4>\n)\nY="${X[@]}"\npython t.py $Y\n'),
-        (MBS, 'X="--a 1 \\\n  --micro-batch <$((2 * M))|4>"\nUNUSED="--micro-batch 1"\npython t.py $X\n'),
-        (MBS, 'python t.py< | --micro-batch 4 >"$@" 2>&1 | tee log\n'),
-        (MBS, "python t.py \\\n    --a 1<| \\\n    --micro-batch 4>\necho done\n"),
+        (ENV, 'export B=1 A="«1|2»"  # why\nAA=1\npython t.py\nexport A=0\n'),
+        (ENV, "A=«${A:-1}|2»\nexport A\npython t.py"),
+        (ENV, "A=«1|2»\n«|export A=2\n»python t.py"),
+        (ENV, "A=1 python prepare.py\nA=«1|2» torchrun t.py\n"),
+        (ENV, "#!/bin/bash\n#SBATCH -N 2\n«|export A=2\n»# Train.\ncd x &&\n  srun python t.py\n"),
+        (ENV, "if x; then\n  export A=«1|2»\nfi\n«|export A=2\n»for i in 1; do\n  torchrun t.py\ndone\n"),
+        (ENV, "export A=1\nunset A\n«|export A=2\n»python t.py\n"),
+        (ENV, "export A=«1|2»\nsource site.sh\n«|export A=2\n»python t.py\n"),
+        (ENV, "go() {\n  torchrun t.py\n}\nif x; then export A=«1|2»; fi\n«|export A=2\n»go\n"),
+        (ENV, "export A=1\n«|env A=2 »python t.py --threads $A\n"),
+        (ENV, "readonly A=«1|2»\n«|env A=2 »python t.py\n"),
+        (ENV, "«|export A=2\n»N=2 \\\nswift sft --model tiny\n"),
+        (ENV, "«|export A=2\n»sbatch <<END\n#SBATCH -N 2\nsrun python t.py\nEND\n"),
+        (ENV, "sbatch <<'END'\n#SBATCH --export=NONE\n«|env A=2 »python t.py\nEND\n"),
+        (ENV, "#SBATCH --export=NONE\nsrun «|env A=2 »python t.py\n"),
+        (ENV, "srun --export=ALL,A=«1|2»,B=1 python t.py\r\n"),
+        (ENV, 'srun --export "A=«1|2»,DATA=/d" python t.py\n'),
+        (ENV, "srun bash -c 'A=«1|2» python t.py --lr 3e-4'\n"),
         (
-            MBS,
-            "if x; then\n  python t.py -a<| --micro-batch 4>\nelse\n  python t.py<| --micro-batch 4>\nfi\n",
+            ENV,
+            'BOX=(--container-image x)\n«|export A=2\n»srun "${BOX[@]}" «|--container-env=A »torchrun t.py',
         ),
-        (MBS, "srun bash -c 'cd x; python t.py<| --micro-batch 4>; echo'\n"),
-        (MBS, 'L=torchrun\nC=t.py\nsrun bash -c "$L $C<| --micro-batch 4>"\n'),
-        (MBS, '[ -n "$S" ] && X="--micro-batch <1|4>"\npython t.py $X<| --micro-batch 4>\n'),
-        (Settings(args=("--on", "--name", "a b")), "python t.py --on <False|true><| --name 'a b'>\n"),
-        (Settings(args=("a.b=2", "+c=[1,2]")), "python t.py ++a.b=<1|2> xa.b=1<| '+c=[1,2]'>\n"),
-        (Settings(args=("a.b=2",)), 'python t.py "a.b=<1|2>"\n'),
-        (Settings(args=("--on", "a.b=2")), "python t.py a.b=<1|2><| --on>\n"),
-        (REDO, "python t.py< --redo|> --redo-more\n"),
-        (REDO, "python t.py \\\n<  --redo True \\\n|>  --a< \\\n  --redo|>\necho\n"),
-        (REDO, 'X=(\n<  "--redo"  # why\n|>  --a\n)\nY="<--redo|>"\npython t.py ${X[@]} $Y\n'),
+        (ENV, "export A=«1|2»\nsrun --container-image=x --container-env B«|,A» python t.py\n"),
+        (ENV, "docker run -e A=«1|2» image python t.py\n"),
+        (ENV, "docker run «|-e A=2 »--rm python python t.py\n"),
+        (ENV, "apptainer exec --nv $IMAGE «|env A=2 »torchrun t.py\n"),
+        (ENV, "mpirun -np 16 -x B=1 «|-x A=2 »python t.py\n"),
+        (ENV, "mpiexec -n 16 «|env A=2 »python t.py\n"),
+        (ENV, 'ssh $HOST "cd x && «|env A=2 »python t.py --lr 1"\n'),
+        (
+            ENV,
+            'E="{\\"env_vars\\": {\\"A\\": \\"«1|2»\\"}}"\nray job submit --runtime-env-json="$E" -- python t.py',
+        ),
+        (
+            ENV,
+            """ray job submit --runtime-env-json '{«|"env_vars": {"A": "2"}, »"pip": []}' -- python t.py""",
+        ),
+        (ENV, "«|export A=2\n»ray start --head\npython -m verl.trainer.main_ppo\n"),
+        (ENV, 'CMD="env A=«1|2» python t.py"\nsrun bash -c "$CMD"\n'),
+        (ENV, "# A=1\r\nexport B=1\r\n«|export A=2\r\n»"),
+        (ENV, "export B=1\r\nexport A=«1|2»\r\npython t.py\n"),
+        (UNSET, "«export A=1|unset A» # why\n«A=3 |»python t.py\n"),
+        (UNSET, "export« A=1|» B=1\n«|unset A\n»python t.py\n"),
+        (UNSET, "«|unset A\n»mpirun« -x A=0|» -x B=1 python t.py\n"),
+        (UNSET, "docker run« -e A=0|» image «|env -u A »python t.py\n"),
+        (UNSET, "set -u\nexport A=1\necho $A\n«|unset A\n»python t.py\n"),
+        (MBS, "torchrun t.py --micro_batch=«1|4» --micro-batch-x 1\npython eval.py --micro-batch 1\n"),
+        (MBS, 'X=(\n  # --micro-batch 2\n  --micro-batch "«$M|4»"\n)\nY="${X[@]}"\npython t.py $Y\n'),
+        (MBS, 'X="--a 1 \\\n  --micro-batch «$((2 * M))|4»"\nUNUSED="--micro-batch 1"\npython t.py $X\n'),
+        (MBS, "M=«1|4»\npython t.py --micro-batch $M\n"),
+        (MBS, 'X="--micro-batch 1"\ntorchrun t.py $X«| --micro-batch 4»\npython eval.py $X\n'),
+        (MBS, 'python t.py -a «|--micro-batch 4 »"$@" 2>&1 | tee log\n'),
+        (MBS, 'O="--standalone"\ntorchrun $O "$@"«| --micro-batch 4»\n'),
+        (MBS, "python t.py --micro-batch «1|4» $EXTRA«| --micro-batch 4»\n"),
+        (MBS, "python t.py \\\n    --a 1«| \\\n    --micro-batch 4»\necho done\n"),
+        (MBS, "srun axolotl train job.yml«| --micro-batch 4» -- --nnodes=2\n"),
+        (MBS, "srun bash -c 'cd x; python t.py«| --micro-batch 4»; echo'\n"),
+        (MBS, 'L=torchrun\nC=t.py\nsrun bash -c "$L $C«| --micro-batch 4»"\n'),
+        (MBS, 'C="\\\n  t.py --a«| \\\n  --micro-batch 4»\n  "\nsrun bash -c "torchrun $C"\n'),
+        (MBS, '[ -n "$S" ] && X="--micro-batch «1|4»"\npython t.py $X«| --micro-batch 4»\n'),
+        (Settings(args=("--on", "--name", "a b")), "python t.py --on «False|true»«| --name 'a b'»\n"),
+        (Settings(args=("--on", "false")), "python t.py --on«| false» --a\n"),
+        (Settings(args=("--on",)), "python t.py --on --no-on«| --on»\n"),
+        (Settings(args=("a.b=2", "+c=[1,2]")), "python t.py ++a.b=«1|2» xa.b=1«| '+c=[1,2]'»\n"),
+        (Settings(args=("a.b=2",)), 'python t.py "a.b=«1|2»"\n'),
+        (Settings(args=("--on", "a.b=2")), "python t.py a.b=«1|2»«| --on»\n"),
+        (Settings(args=("--set", "a.b=2")), "python t.py --set c=1«| --set a.b=2»\n"),
+        (Settings(args=("hooks+=[a.B()]",)), "nemo llm pretrain hooks+=[c]«| 'hooks+=[a.B()]'»\n"),
+        (REDO, "python t.py« --redo|» --redo-more« --redo 1|» --redo false\n"),
+        (REDO, "python t.py \\\n«  --redo True \\\n|»  --a« \\\n  --redo|»\necho\n"),
+        (REDO, 'X=(\n«  "--redo"  # why\n|»  --a\n)\nY="«--redo|»"\npython t.py ${X[@]} $Y\n'),
+        (REDO, "read -r -d '' X <<END\n--a« --redo|» --b\nEND\ndeepspeed t.py $X\n"),
+        (GC, "torchrun pretrain_gpt.py --num-layers 2«| --manual-gc --manual-gc-interval 9»\n"),
+        (
+            GC,
+            "srun --container-image=x python run_recipe.py«| train.manual_gc=true train.manual_gc_interval=9»",
+        ),
     ],
 )
 def test_a_script_changes_in_place_and_no_further(tmp_path, preset, script):
-    change = r"<([^<>|]*)\|([^<>]*)>"
-    before, after = (re.sub(change, side, script) for side in (r"\1", r"\2"))
+    before, after = sides(script)
     assert patched(tmp_path, preset, before) == (after, [])
+
+
+@pytest.mark.parametrize(
+    ("script", "warning"),
+    [
+        ("accelerate launch --micro-batch 8 t.py«| --micro-batch 4»", "The launcher in"),
+        ("M=1\npython t.py --micro-batch «$M|4» --name run$M", "no longer follows M"),
+        ('M=«1|4»\necho "{\\"m\\": $M}" >ds.json\npython t.py --micro-batch $M', "changes with it"),
+        (
+            "python t.py -a«| --micro-batch 4»\npython t.py«| --micro-batch 4»",
+            "each takes the preset (line 1, 2)",
+        ),
+        ("python download.py\npython t.py«| --micro-batch 4»", "t.py was taken for the trainer"),
+        ("if [ $1 ]; then S=a.py; else S=b.py; fi\ntorchrun $S«| --micro-batch 4»", "starts a.py or b.py"),
+        ("python t.py«| --micro-batch 4»\npython t.py --mode eval", "which stay (line 2)"),
+    ],
+)
+def test_a_choice_that_may_surprise_is_named(tmp_path, script, warning):
+    before, after = sides(script)
+    text, (said,) = patched(tmp_path, MBS, before)
+    assert text == after and warning in said
 
 
 @pytest.mark.parametrize(
@@ -91,22 +172,28 @@ def test_an_env_file_stays_one(tmp_path, name, before, after):
 @given(texts)
 def test_any_value_reaches_the_job(tmp_path_factory, value):
     folder = tmp_path_factory.getbasetemp()
-    (folder / "job.sh").write_text('printf "%s|%s|%s|%s" "$A" "$B" "$2" "$4"')
+    (folder / "t.py").write_text('#!/bin/sh\nprintf "%s|%s|%s|%s" "$A" "$B" "$2" "$4"')
+    (folder / "t.py").chmod(0o755)
     preset = Settings({"A": value, "B": value}, args=("--old", f"/{value}", "--new", f"/{value}"))
-    patched(folder, preset, 'export A="1"\nsh job.sh --old 1\n')
+    patched(folder, preset, 'export A="1"\n./t.py --old 1\n')
     seen = subprocess.check_output(["bash", "train.sh"], cwd=folder).decode()
     assert seen == f"{value}|{value}|/{value}|/{value}"
 
 
-def test_the_measured_command_tells_the_job_from_other_programs(tmp_path):
-    script = "python train.py\npython report.py\n"
-    text, (warning,) = patched(tmp_path, MBS, script)
-    assert text.endswith("report.py --micro-batch 4\n") and "runs several programs" in warning
-    workload = {"command": ("python", "src/train.py")}
-    assert patched(tmp_path, MBS, script, workload=workload) == (
-        script.replace("\n", " --micro-batch 4\n", 1),
-        [],
-    )
+@pytest.mark.parametrize(
+    ("command", "trainer", "script"),
+    [
+        ("python src/a.py", "", "python a.py«| --micro-batch 4»\npython b.py\n"),
+        ("", "b.py", "python a.py\npython b.py«| --micro-batch 4»\n"),
+        ("", "one/t.py", "python one/t.py«| --micro-batch 4»\npython two/t.py\n"),
+        ("torchrun -m lab.a", "", "torchrun -m lab.a«| --micro-batch 4»\ntorchrun -m lab.b\n"),
+        ("python t.py -c b", "", "python t.py -c a\npython t.py -c b«| --micro-batch 4»\n"),
+        ("sh train.sh --micro-batch 1", "", 'python t.py -a "$@"«| --micro-batch 4»\n'),
+    ],
+)
+def test_the_measured_command_tells_the_job_from_other_programs(tmp_path, command, trainer, script):
+    before, after = sides(script)
+    assert patched(tmp_path, MBS, before, trainer=trainer, workload={"command": command.split()})[0] == after
 
 
 def test_overrides_go_into_a_config_file(tmp_path):
@@ -115,10 +202,48 @@ def test_overrides_go_into_a_config_file(tmp_path):
     text, warnings = patched(tmp_path, preset, "a:\n  b: 1 # b\n  d_e: x\n", "c.yaml", workload=workload)
     assert text == 'a:\n  b: 2 # b\n  d_e: "3"\n  c: "on"\n'
     assert [warning.split(". ")[0] for warning in warnings] == [
-        "Not placed: A",
-        f"The command sets a.b too, which beats {tmp_path}/c.yaml",
+        "The command sets a.b too, which beats the file",
         "Not placed: --other",
+        "Not placed: A",
     ]
+
+
+SFT = "per_device_train_batch_size: «1|2»\ngradient_accumulation_steps: «4|2»\n"
+
+
+@pytest.mark.parametrize(
+    ("preset", "files"),
+    [
+        (
+            SPLIT,
+            {"ds.json": '{"train_batch_size": "auto", "gradient_accumulation_steps": "auto"}', "c.yaml": SFT},
+        ),
+        (SPLIT, {"run.sh": 'accelerate launch t.py --config c.yaml "$@"', "c.yaml": SFT}),
+        (SPLIT, {"run.sh": "trl sft --config c.yaml --gradient_accumulation_steps «8|2»", "c.yaml": SFT}),
+        (SPLIT, {"run.sh": "llamafactory-cli train $HOME/c.yaml", "c.yaml": SFT}),
+        (REDO, {"run.sh": "python t.py --config c.yaml", "c.yaml": "redo: «true|false»"}),
+        (
+            Settings(files={"c.yaml": {"n": 2}}),
+            {"run.sh": "python t.py -c c.yaml --n «3|2»", "c.yaml": "n: «1|2»"},
+        ),
+        (ENV, {"job.sbatch": "srun bash run.sh", "run.sh": "export A=«1|2»\npython t.py"}),
+        (
+            MBS,
+            {"job.sbatch": "bash run.sh --micro-batch 1", "run.sh": 'python t.py -a "$@"«| --micro-batch 4»'},
+        ),
+        (ENV, {"run.sh": "«|export A=2\n»deepspeed --hostfile h t.py", ".deepspeed_env": "B=1\n«|A=2\n»"}),
+        (
+            ENV,
+            {
+                "run.sh": "ray job submit --runtime-env r.yaml -- python t.py",
+                "r.yaml": 'env_vars:\n  A: "«1|2»"',
+            },
+        ),
+    ],
+)
+def test_each_setting_goes_to_the_file_that_has_the_last_word(tmp_path, preset, files):
+    before, after = zip(*map(sides, files.values()), strict=True)
+    assert patched_files(tmp_path, preset, dict(zip(files, before, strict=True))) == (list(after), [])
 
 
 @pytest.mark.parametrize(
@@ -126,27 +251,155 @@ def test_overrides_go_into_a_config_file(tmp_path):
     [
         (Settings(files={"ds.json": {"a": 1}}), "t.sh", "python t.py", "a=1. Give ds.json as a FILE"),
         (Settings(files={"ds.json": {"bukket": 1}}), "ds.json", '{"bucket": 2}', "Did you mean bucket?"),
-        (Settings({"A": "1,2"}), "t.sh", "srun --export=ALL,A=1 python t.py", "Not placed: A."),
-        (MBS, "t.sh", "export A=1", "Not placed: --micro-batch 4."),
-        (REDO, "c.toml", "a = 1", "Not placed: the removal of --redo."),
+        (MBS, "t.sh", "export A=1", "--micro-batch 4. Give the script"),
+        (MBS, "t.sh", "python a.py\npython b.py", "it runs a.py, b.py, and --trainer"),
+        (MBS, "t.sh", "python t.py job.json", "may read nothing but job.json"),
+        (
+            MBS,
+            "t.sh",
+            "M=1\nsed s/m/$M/ a | cat >d.json\npython t.py --micro-batch $M -g $((M * 8))",
+            "Set `M=4`",
+        ),
+        (
+            MBS,
+            "t.sh",
+            "for p in t.py; do python $p; done\nparallel torchrun t.py ::: 1",
+            "not known how parallel",
+        ),
+        (ENV, "t.sh", "python prepare.py\nmytrainer fit", "The trainer needs `export A=2`"),
+        (ENV, "t.sh", "docker run image", "not known how docker"),
+        (ENV, "t.sh", "source train_env.sh", "No command that starts a trainer"),
+        (ENV, "t.sh", "srun bash run.sh", "leaves the job to run.sh"),
+        (ENV, "t.sh", "\n$LAUNCHER t.py", "line 2: it is not known what $LAUNCHER does"),
+        (ENV, "t.sh", "deepspeed --hostfile h t.py", "Give .deepspeed_env as a FILE"),
+        (ENV, "t.sh", "deepspeed --launcher=mvapich t.py", "Give .deepspeed_env as a FILE"),
+        (ENV, "t.sh", "ray job submit --runtime-env r.yaml -- python t.py", "Give r.yaml as a FILE"),
+        (ENV, "t.sh", "RAY_ADDRESS=auto python t.py", "the cluster at RAY_ADDRESS"),
+        (ENV, "t.sh", "true\npython t.py 'a", "line 2: `'` is not closed"),
+        (ENV, "t.sh", f"A={'a' * 999}\n" + "A=$A$A\n" * 99, "expand too far"),
+        (ENV, "t.sh", "( " * 999, "nested too deeply"),
+        (REDO, "c.toml", "a = 1", "the removal of --redo."),
+        (REDO, "t.sh", "mapfile X <<<--redo\npython t.py ${X[@]}", "may hold it"),
+        (REDO, "t.sh", "python t.py --redo $1", "not sure what value"),
+        (REDO, "t.sh", "X=--redo\ntorchrun t.py $X$Y\npython eval.py $X", "not sure what value"),
+        (GC, "t.sh", "srun --container-image=x python t.py", "start-up file on PYTHONPATH"),
     ],
+    ids=lambda value: value[:40] if isinstance(value, str) else "",
 )
-def test_what_has_no_place_is_named(tmp_path, preset, name, text, message):
+def test_what_has_no_sure_place_is_named_and_left_alone(tmp_path, preset, name, text, message):
     after, (warning,) = patched(tmp_path, preset, text, name)
-    assert after == text and message in warning
+    assert after == text and warning.startswith("Not placed: ") and message in warning
 
 
-def test_a_container_gets_a_warning_and_python_a_refusal(tmp_path):
-    assert "Name A there" in patched(tmp_path, ENV, "srun --container-image=x python t.py")[1][0]
+def test_the_finished_script_is_read_back(tmp_path):
+    (script := tmp_path / "t.sh").write_text("python t.py")
+    (refusal,) = patch(Preset(Settings(args=("--hook", "a", "--hook", "b"))), [script]).not_placed
+    assert refusal.startswith("Not placed: --hook a. Another of the preset's settings undoes it")
+
+
+def test_a_config_that_the_script_writes_anew_is_not_edited(tmp_path):
+    files = {"t.sh": "echo {} >ds.json\npython t.py", "ds.json": '{"a": 1}'}
+    after, (warning,) = patched_files(tmp_path, Settings(files={"ds.json": {"a": 2}}), files)
+    assert after == list(files.values()) and "anew each time" in warning
+
+
+def test_python_is_no_script(tmp_path):
     with pytest.raises(InputError, match="neither a shell script"):
         patched(tmp_path, ENV, "import torch", "train.py")
 
 
 def test_in_process_settings_are_one_block_that_a_later_preset_replaces(tmp_path, job):
-    text, _ = patched(tmp_path, Settings(python={"gc_interval": 9}), f"set -eu\npython {job}\n")
+    text, _ = patched(tmp_path, GC, f"set -eu\npython {job}\n")
     text, _ = patched(tmp_path, Settings({"A": "2"}, python={"gc_interval": 4}), text)
     seen = json.loads(subprocess.check_output(["sh", tmp_path / "train.sh"]))
     assert (seen["collections"], seen["env"]["A"], text.count("settings begin")) == ([1, 4, 8], "2", 1)
+
+
+@pytest.mark.slow
+def test_time_is_linear_in_the_script(tmp_path):
+    def seconds(lines):
+        sweep = "".join(
+            f"S{n}={n}\npython train.py --seed $S{n} --micro-batch 1 --redo\n" for n in range(lines)
+        )
+        (tmp_path / "t.sh").write_text(sweep)
+        start = time.process_time()
+        done = patch(
+            Preset(Settings({"A": "2"}, args=MBS.args, remove_args=("--redo",))), [tmp_path / "t.sh"]
+        )
+        assert done.diff().count("--micro-batch 4\n") == lines
+        return time.process_time() - start
+
+    assert seconds(400) < 40 * seconds(25)  # 16 times if linear, and 256 if quadratic
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "password: madeup one\nn: 1\nhf_token: 'madeup'\n",
+        "n: 1\nprivate_key: |\n  madeup\n  madeup\n",
+        'api_key = "madeup"\nn = 1\nsecret = """\nmadeup\n"""\n',
+        '{"n": 1, "wandb_key": "madeup"}',
+        "wandb login madeup\npython t.py\ncurl -u me:madeup x\n",
+        "echo madeup | docker login --password-stdin\nHF_TOKEN=madeup python t.py --api-key madeup\n",
+    ],
+)
+def test_the_diff_shows_no_secret(tmp_path, text):
+    name = "t.sh" if "t.py" in text else "c.toml" if " = " in text else "c.yaml"
+    (tmp_path / name).write_text(text)
+    diff = patch(Preset(Settings(args=("--n", "2"))), [tmp_path / name]).diff()
+    assert "***" in diff and "madeup" not in diff and re.search(r"(?m)^\+.*n\W+2", diff)
+
+
+def test_nothing_is_written_unless_all_is_placed_or_partial_is_given(tmp_path, capsys):
+    (preset := tmp_path / "p.yaml").write_text("format: 2\nenv: {A: 2}\nfiles: {ds.json: {a: 1}}\n")
+    (script := tmp_path / "t.sh").write_text("python t.py\n")
+    for partial, text in ((False, "python t.py\n"), (True, "export A=2\npython t.py\n")):
+        with pytest.raises(typer.Exit) as stop:
+            patch_command(preset, [script], write=True, partial=partial)
+        assert (stop.value.exit_code, script.read_text()) == (1, text)
+    subprocess.run(capsys.readouterr().err.partition("To undo: ")[2], shell=True, check=True)
+    assert script.read_text() == "python t.py\n"
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_writing_keeps_mode_owner_group_and_links(tmp_path, link):
+    (real := tmp_path / "real.sh").write_text("python t.py\n")
+    link(real, other := tmp_path / "other.sh")
+    if os.geteuid() == 0:
+        os.chown(real, 1234, 2345)
+    real.chmod(0o2750)
+    before = real.stat()
+    copies = patch(Preset(ENV), [other, real]).write()
+    kept = ("st_mode", "st_uid", "st_gid", "st_nlink")
+    assert [getattr(real.stat(), name) for name in kept] == [getattr(before, name) for name in kept]
+    assert real.samefile(other) and real.read_text() == "export A=2\npython t.py\n"
+    assert [copy.stat().st_mode & 0o777 for copy in copies.values()] == [0o600]
+
+
+def test_a_write_that_fails_puts_the_earlier_files_back(tmp_path, monkeypatch):
+    paths, write = [tmp_path / "a.sh", tmp_path / "b.sh"], users_files._write
+
+    def fill_the_disk(path, data):
+        if path.name == "b.sh":
+            raise OSError(28, "No space left on device")
+        write(path, data)
+
+    for path in paths:
+        path.write_text("python t.py\n")
+    monkeypatch.setattr(users_files, "_write", fill_the_disk)
+    with pytest.raises(InputError, match=r"No space left on device\. No file was changed"):
+        patch(Preset(ENV), paths).write()
+    assert {path: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(paths, "python t.py\n")
+
+
+def test_an_export_keeps_a_files_mode_and_leaves_a_read_only_one(tmp_path):
+    (path := tmp_path / "x.sh").write_text("mine")
+    path.chmod(0o600)
+    assert save_export(path, "new").read_text() == "mine" and path.stat().st_mode & 0o777 == 0o600
+    path.chmod(0o400)
+    with pytest.raises(InputError, match="read-only"):
+        save_export(path, "newer")
+    assert path.read_text() == "new"
 
 
 @pytest.mark.slow
@@ -155,19 +408,9 @@ def test_the_command_prints_a_diff_that_applies_and_writes_the_same(cli, tmp_pat
     before = {"t.sh": "#!/bin/sh\npython t.py prod.json", "prod.json": '{"zero": {"stage": 1, "b": 5e8}}\r\n'}
     for name, text in before.items():
         (tmp_path / name).write_bytes(text.encode())
-    (tmp_path / "t.sh").chmod(0o750)
     diff = subprocess.check_output(["autotune", "patch", "p.yaml", *before], cwd=tmp_path)
     assert "Cannot read gone.sh" in cli("patch", "p.yaml", *before, "gone.sh", "--write", code=2).stderr
     cli("patch", "p.yaml", *before, "--write")
     assert json.loads((tmp_path / "prod.json").read_text()) == {"zero": {"stage": 3, "b": 5e8}}
-    assert os.stat(tmp_path / "t.sh").st_mode & 0o777 == 0o750
     subprocess.run([require("git"), "apply", "-R", "-p0"], input=diff, cwd=tmp_path, check=True)
     assert {name: Path(tmp_path, name).read_bytes().decode() for name in before} == before
-    (tmp_path / "t.sh").write_text("export HF_TOKEN=abcdefgh12345678\npython t.py\n")
-    assert "abcdefgh" not in cli("patch", "p.yaml", "t.sh").stdout
-
-
-def test_nemos_command_takes_overrides(tmp_path):
-    args = ("data.micro_batch_size=2", "trainer.callbacks+=[a.B(on=True)]")
-    text, warnings = patched(tmp_path, Settings(args=args), "nemo llm pretrain data.micro_batch_size=1\n")
-    assert (text, warnings) == (f"nemo llm pretrain {args[0]} '{args[1]}'\n", [])
