@@ -27,7 +27,7 @@ from autotune.tuning import identity
 from autotune.tuning.result import result_of
 from autotune.tuning.session import open_session
 from autotune.tuning.setup import check_request
-from autotune.tuning.verifying.before import values_stored
+from autotune.tuning.verifying.before import values_backed_up, values_stored
 from autotune.tuning.verifying.loop import VerifyingLoop
 from autotune.tuning.verifying.sides import Sides
 
@@ -163,6 +163,7 @@ def verify(source: Preset | str | Path, asked: Asked, progress: Progress) -> Ver
 def _measure(
     preset: Preset, request: Request, folder: Path, margin: float, progress: Progress, tuned: Study | None
 ) -> Verification:
+    preset = replace(preset, before=values_backed_up(preset, request.command) | preset.before)
     sides, then = Sides(preset), preset.evidence or Evidence()
     if not (sides.config or any(then.step_times_s)):
         raise InputError("The preset changes nothing, so there is nothing to verify.")

@@ -3,9 +3,9 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 
 from autotune.errors import InputError
@@ -43,9 +43,17 @@ def replace_all(contents: Mapping[Path, bytes], keep_copies: bool = True) -> dic
     return copies
 
 
+def newest_copy(path: Path) -> Path | None:
+    """Return the last copy that was kept of a file."""
+    return [None, *takewhile(os.path.lexists, _copy_names(path))][-1]
+
+
 def _free_name(path: Path) -> Path:
-    names = (path.with_name(f"{path.name}.bak{f'.{n}' if n else ''}") for n in count())
-    return next(name for name in names if not os.path.lexists(name))
+    return next(name for name in _copy_names(path) if not os.path.lexists(name))
+
+
+def _copy_names(path: Path) -> Iterator[Path]:
+    return (path.with_name(f"{path.name}.bak{f'.{n}' if n else ''}") for n in count())
 
 
 def _replace(path: Path, data: bytes) -> None:

@@ -9,9 +9,10 @@ from autotune.hook.guard.launchers import srun_steps
 from autotune.probe.job_files import is_shell_script
 from autotune.probe.python_launchers import in_allocation, instead_of_launcher
 from autotune.shell.commands import Call
-from autotune.shell.interpreter import Unreadable, follow
+from autotune.shell.interpreter import follow
 from autotune.shell.launchers import MPI, STARTS_RANKS
 from autotune.shell.scanner import SCRIPT_SUFFIXES, Word
+from autotune.shell.syntax import Unreadable
 from autotune.shell.trainers import name_of
 
 _INSIDE = "Run autotune inside the job instead, and give it the command that trains"

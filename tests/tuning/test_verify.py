@@ -17,9 +17,11 @@ from autotune.config_files.documents import ConfigFile
 from autotune.errors import InputError
 from autotune.evidence.slowdown import is_slower, slowdown
 from autotune.hook.put_back import replaced
+from autotune.patch.patch import patch
 from autotune.presets.load import load_preset
 from autotune.records.config import Settings
 from autotune.records.preset import Preset
+from autotune.tuning.verifying.before import values_backed_up
 from autotune.tuning.verifying.job import Job, PutBack
 from autotune.tuning.verifying.lines import AlreadyThere, lines_of
 
@@ -157,6 +159,18 @@ def test_a_key_whose_earlier_value_is_not_known_is_refused_before_any_launch():
     data = json.loads(shown)
     assert (code, data["verdict"], data["status"]) == (2, None, "could_not_run")
     assert 'before: {"config.yaml:lr": VALUE}' in data["error"] and not Path("ran").exists()
+
+
+def test_the_copies_that_patch_kept_give_the_earlier_values_of_a_hand_written_preset():
+    script(f"export A=0 B=$HOME\n{RUN} --workers 2 --n $N")
+    files = {"config.yaml": {"lr": 3}, "train.py": {"BATCH": 8}}
+    preset = Preset(
+        Settings({"A": "1", "B": "1", "C": "1"}, args=("--workers", "4", "--n", "1"), files=files)
+    )
+    Path("config.yaml.bak").write_text("lr: 7\n")
+    patch(preset, list(map(Path, ("run.sh", *files)))).write()
+    before = {"A": "0", "--workers": "2", "config.yaml:lr": "1", "train.py:BATCH": "2"}
+    assert values_backed_up(preset, ["./run.sh"]) == before
 
 
 def taken_out(settings, before=None, env=None, argv=(), facts=None):
