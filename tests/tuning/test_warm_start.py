@@ -57,7 +57,14 @@ def test_each_line_of_a_bare_preset_becomes_a_flag_or_is_named(said):
     flags, (first, *_), notes = planned(said, "--space", "space.yaml", "--warm-start", "p.yaml", *command)
     assert flags["FLAG_A"] == [None, "2", "7"]
     assert first["settings"] == {
-        **{"FLAG_A": "7", "MY_OWN": "x y", "n": "4", "x.y": "2", "fast": "true", "slow": None},
-        **{"python.gc_threshold": "12345", "c.yaml:a.b": "2", "train.py:SIZE": "32"},
+        "FLAG_A": "7",
+        "MY_OWN": "x y",
+        "n": "4",
+        "x.y": "2",
+        "fast": "true",
+        "slow": None,
+        "python.gc_threshold": "12345",
+        "c.yaml:a.b": "2",
+        "train.py:SIZE": "32",
     }
     assert "goes without NCCL_MIN_CTAS=16: " in notes and "goes without missing.yaml:k=1" in notes
