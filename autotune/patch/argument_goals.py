@@ -109,7 +109,8 @@ class ArgumentGoal(Goal):
 
     def advice(self, run: Run) -> str:
         if self.tied:
-            return f"Set `{self.tied[0]}={shlex.quote(' '.join(self.argument.values))}`, and check its other uses"
+            value = shlex.quote(" ".join(self.argument.values))
+            return f"Set `{self.tied[0]}={value}`, and check its other uses"
         return f"Give {name_of(run)} `{shlex.join(self.argument.words)}`"
 
     def rest(self, run: Run) -> list[str]:
@@ -196,7 +197,7 @@ class ArgumentGoal(Goal):
         return not any(at > last and (is_given or not _is_callers(run.words[at])) for at in _hidden(run))
 
     def _takes_only_a_file(self, run: Run) -> bool:
-        """Return whether the one argument is a config file, which Hugging Face's parser reads only if alone."""
+        """Return whether the one argument is a config file, which many parsers read only if it is alone."""
         words = run.words[arguments_start(run) :]
         is_alone = len(words) == 1 and words[0].text.endswith((".json", ".yaml", ".yml"))
         may_refuse = bool(launchers_of(run)[1]) or run.words[0].name in ("llamafactory-cli", "lmf")

@@ -7,9 +7,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from autotune.config_files.documents import ABSENT, ConfigFile
-from autotune.config_files.values import typed_like
+from autotune.config_files.values import as_text, typed_like
 from autotune.errors import InputError
-from autotune.patch.arguments import Argument
+from autotune.patch.arguments import Argument, split_arguments
+from autotune.records.preset import Preset
 from autotune.shell.interpreter import Run
 from autotune.shell.traced import UNKNOWN
 
@@ -44,14 +45,17 @@ def is_named(config: ConfigFile, run: Run) -> bool:
     return any(whole[-len(tail) :] == tail for tail in tails)
 
 
-def trainers_files(configs: Sequence[ConfigFile], runs: Sequence[Run], seen: str) -> list[ConfigFile]:
-    """Return the files that may be the trainer's own, given its commands and the file that it was `seen` to read."""
-    named = [config for config in configs if runs and all(is_named(config, run) for run in runs)]
-    if named or any(map(own_files, runs)):
-        return named
-    if seen:
-        return [config for config in configs if config.file.path.name == Path(seen).name]
-    return [] if runs else [config for config in configs if not any(map(config.has, _OF_ANOTHER_PROGRAM))]
+def trainers_files(configs: Sequence[ConfigFile], runs: Sequence[Run], preset: Preset) -> list[ConfigFile]:
+    """Return the files that may be the trainer's own, given the commands that start it, if there are any."""
+    if any(map(own_files, runs)):
+        return [config for config in configs if all(is_named(config, run) for run in runs)]
+    seen = [config for config in configs if config.file.path.name == Path(preset.trainers_file).name]
+    if seen or runs:
+        return seen
+    others = [config for config in configs if not any(map(config.has, _OF_ANOTHER_PROGRAM))]
+    arguments = split_arguments(preset.settings.args)
+    counts = [sum(bool(key_in(config, argument)) for argument in arguments) for config in others]
+    return [config for config, count in zip(others, counts, strict=True) if count == max(counts)]
 
 
 def key_in(config: ConfigFile, argument: Argument) -> str | None:
@@ -59,7 +63,19 @@ def key_in(config: ConfigFile, argument: Argument) -> str | None:
     name = argument.name.lstrip("-+")
     if len(argument.values) > 1 or name.endswith("+"):
         return None
-    return next((key for key in (name, name.replace("-", "_")) if config.has(key)), None)
+    return next(
+        (key for key in (name, name.replace("-", "_")) if config.has(key) and not _defers(config, key)), None
+    )
+
+
+def contradicts(config: ConfigFile, argument: Argument) -> bool:
+    key = key_in(config, argument)
+    return bool(key) and as_text(config.get(key or "")).lower() != (argument.values or ("true",))[0].lower()
+
+
+def _defers(config: ConfigFile, key: str) -> bool:
+    """Return whether a key is "auto" in a JSON file, with which DeepSpeed takes the trainer's value."""
+    return config.file.path.suffix == ".json" and config.get(key) == "auto"
 
 
 def set_key(config: ConfigFile, key: str, argument: Argument) -> bool:

@@ -77,12 +77,12 @@ class MeasuredJob:
         if (taken := sorted(set(map(name_of, script.trainers))))[1:]:
             yield f"One command in {path} starts {' or '.join(taken[:6])}, and each takes the preset."
         if len(chosen) > 1:
-            yield f"{path} starts {name} in several places, and each takes the preset ({_lines(script, chosen)})."
+            yield f"{path} starts {name} more than once, and each takes the preset ({_lines(script, chosen)})."
         if others := {run.at for run in script.reading.runs if name_of(run) == name} - chosen:
             yield f"{path} also starts {name} with other arguments, which stay ({_lines(script, others)})."
 
     def _traits(self, run: Run) -> set[tuple[str, ...]]:
-        """Return the folder of a command's program and its arguments, but for those that the preset changes."""
+        """Return the folder of a command's program, and the arguments that the preset leaves alone."""
         given = split_arguments([word.text for word in run.words[1:]])
         named = ((spelling(each.name).lstrip("+"), *each.values) for each in given)
         return {("", _folder(run))} | {each for each in named if each[0] not in self._changed}

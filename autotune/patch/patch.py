@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from autotune.config_files.documents import LANGUAGES, ConfigFile
-from autotune.config_files.mentions import overrides
 from autotune.config_files.values import as_text
 from autotune.errors import InputError
 from autotune.files import EditedText
@@ -19,6 +18,7 @@ from autotune.patch.arguments import Argument, split_arguments
 from autotune.patch.diff import diff
 from autotune.patch.measured import MeasuredJob
 from autotune.patch.scripts import ScriptEditor
+from autotune.patch.variable_goal import VariableGoal
 from autotune.presets.exports.scripts import in_process_lines, with_frameworks_gc
 from autotune.presets.requirements import check_script
 from autotune.presets.users_files import replace_all
@@ -75,7 +75,7 @@ class _Placer:
         self._launchers = [script for script in self._scripts if script.starts_job]
         self._runs = [run for script in self._launchers for run in script.trainers]
         documents = [config for config in self._configs if not config.is_python and not self._writer(config)]
-        self._own = configs.trainers_files(documents, self._runs, preset.trainers_file)
+        self._own = configs.trainers_files(documents, self._runs, preset)
 
     def place(self) -> Patch:
         result, preset = self._result, self._with_own_gc()
@@ -146,7 +146,7 @@ class _Placer:
                 reasons.append(self._set(config, f"+env_vars.{name}", value))
                 files.append(config.file.path.name)
         reasons += [script.set_variable(name, value, files) for script in self._scripts]
-        return reasons or [_NO_SCRIPT]
+        return reasons or [f"{_NO_SCRIPT} It needs `{VariableGoal(name, value).line}`."]
 
     def _place_keys(self, name: str, keys: dict[str, Any]) -> None:
         """Set the keys that a preset has for the config file `name`.
@@ -171,11 +171,10 @@ class _Placer:
             return f"{writer} writes {config.name} anew each time. Change the key there."
         plain, runs = key.lstrip("+"), [run for run in self._runs if configs.is_named(config, run)]
         for argument in (Argument((f"--{plain}", as_text(value))), Argument((f"{plain}={as_text(value)}",))):
-            if any(map(ArgumentGoal(argument).mentions, runs)):  # which beats the file
-                if refusal := next(
-                    filter(None, (s.set_argument(argument, True) for s in self._launchers)), ""
-                ):
-                    return refusal
+            is_given = any(map(ArgumentGoal(argument).mentions, runs))  # which beats the file
+            refusals = (script.set_argument(argument, True) for script in self._launchers if is_given)
+            if refusal := next(filter(None, refusals), ""):
+                return refusal
         try:
             config.set(key, value)
         except InputError as error:
@@ -189,25 +188,20 @@ class _Placer:
         reasons = [script.set_argument(argument, in_file) for script in self._launchers]
         if not in_file and not holders and (any(reasons) or not reasons) and self._add_key(argument):
             in_file, reasons = True, [script.set_argument(argument, True) for script in self._launchers]
-        name = argument.name.lstrip("-+")
-        if not self._launchers and not in_file:
-            return [
-                f"{' and '.join(config.name for config, _ in holders)} both have it. Give only the trainer's own."
-                if holders[1:]
-                else _NO_SCRIPT
-            ]
-        if not self._launchers and (overrides(name, self._job.command) or argument.name in self._job.command):
-            self._result.notes.append(
-                f"The command sets {name} too, which beats the file. Take it out there."
-            )
         for config in (config for config in self._configs if not config.is_python):
-            key = configs.key_in(config, argument)
-            if key and as_text(config.get(key)).lower() not in (
-                "auto",
-                *map(str.lower, argument.values or ["true"]),
-            ):
-                self._result.notes.append(f"{config.name} has {key} too, and keeps its value.")
-        return reasons
+            if configs.contradicts(config, argument) and (in_file or self._launchers):
+                self._result.notes.append(
+                    f"{config.name} has {argument.name.lstrip('-+')} too, and keeps its value."
+                )
+        if self._launchers:
+            return reasons
+        if holders[1:]:
+            return [
+                f"{' and '.join(config.name for config, _ in holders)} have it. Give only the trainer's own."
+            ]
+        if in_file and any(map(argument.is_named_by, self._job.command)):
+            return ["The measured command gives it too, which beats the file. Change it there."]
+        return [] if in_file else [_NO_SCRIPT]
 
     def _add_key(self, argument: Argument) -> bool:
         """Add a key to the trainer's one file, if Hydra's `+` or the trainer's parser says that it may be."""

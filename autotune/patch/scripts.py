@@ -11,7 +11,7 @@ from autotune.patch.configs import CONFIG_SUFFIXES
 from autotune.patch.measured import MeasuredJob
 from autotune.patch.search import Goal, Script, applied, line_above, reach
 from autotune.patch.variable_goal import VariableGoal
-from autotune.shell.environment import Gap, Setter
+from autotune.shell.environment import Gap
 from autotune.shell.interpreter import Run
 from autotune.shell.scanner import SCRIPT_SUFFIXES
 from autotune.shell.syntax import Unreadable
@@ -19,7 +19,8 @@ from autotune.shell.trainers import HOLDS_A_JOB, Unsure, launchers_of, name_of
 
 _BEGIN, _END = "# autotune: in-process settings begin", "# autotune: in-process settings end"
 _MAY_START_A_JOB = re.compile(
-    rf"(?m)^[^#\n]*?(?:{HOLDS_A_JOB.pattern}|\bpython[\d.]*\s|\bray\s|\$\{{?[@*])|^[ \t]*(?:source|\.)\s.*(?:train|run|launch)"
+    rf"(?m)^[^#\n]*?(?:{HOLDS_A_JOB.pattern}|\bpython[\d.]*\s|\bray\s|\$\{{?[@*])"
+    r"|^[ \t]*(?:source|\.)\s.*(?:train|run|launch)"
 )
 
 
@@ -94,12 +95,13 @@ class ScriptEditor:
             for origin in run.env["PYTHONPATH"]:
                 if isinstance(origin, Gap) or not 0 <= origin.word.pieces[0].sites[0][0] - start < len(block):
                     why = origin.reason if isinstance(origin, Gap) else "the script sets that again"
-                    return f"{self._where(script, run)}: it needs a start-up file on PYTHONPATH, and {why}. {advice}."
+                    where = self._where(script, run)
+                    return f"{where}: it needs a start-up file on PYTHONPATH, and {why}. {advice}."
         self.file.text = script.text
         return ""
 
     def read_back(self) -> Iterator[tuple[object, str]]:
-        """Yield each setting that was placed and that the finished text lacks all the same, with the reason."""
+        """Yield each setting that was placed and is not in the finished text, with the reason."""
         if self._placed:
             watched = [name for _, goal in self._placed for name in goal.watched]
             script = Script(self.file.text, watched, self._job.select)

@@ -20,7 +20,7 @@ from autotune.shell.traced import Piece, Span, Traced, shared_depth, sites_of
 from autotune.shell.trainers import Unsure, name_of
 
 Edit = tuple[int, int, str]
-_MOST_READINGS = 150
+_MOST_READINGS, _MOST_ALONE = 150, 8  # which keep the time linear in the script
 _QUOTE_AFTER, _QUOTE_BEFORE = re.compile(r"""\\*["']"""), re.compile(r"""\\*["']\Z""")
 _STAYS_ABOVE = re.compile(r"[ \t]*#(?![!$]|[A-Z]{2}| autotune:)")
 
@@ -38,7 +38,7 @@ class Script:
 
     @cached_property
     def ray_starts(self) -> list[Run]:
-        """The commands that start a Ray cluster, unless the job is submitted with an environment of its own."""
+        """The commands that start a Ray cluster, unless the job is submitted with its own environment."""
         if any(layer.program == "ray" for run in self.trainers for layer in run.layers):
             return []
         return [run for run in self.reading.runs if [word.name for word in run.words[:2]] == ["ray", "start"]]
@@ -122,9 +122,9 @@ def reach(script: Script, goal: Goal) -> Script:
             continue
         before, after = _distances(script, goal), _distances(edited, goal)
         is_nearer = len(after) == len(before) and sum(after) < sum(before)
-        if is_nearer and all(after[index] < before[index] for index in wanted):
-            if _skeleton(edited, goal) == kept and not goal.disturbs(script, edited):
-                script, candidates = edited, _candidates(edited, goal)
+        is_nearer = is_nearer and all(after[index] < before[index] for index in wanted)
+        if is_nearer and _skeleton(edited, goal) == kept and not goal.disturbs(script, edited):
+            script, candidates = edited, _candidates(edited, goal)
     return script
 
 
@@ -140,14 +140,14 @@ def _distances(script: Script, goal: Goal) -> list[int]:
 
 
 def _candidates(script: Script, goal: Goal) -> Iterator[tuple[str, list[int]]]:
-    """Yield edited texts, each with the commands that it is meant to improve: first all at once, then each."""
+    """Yield edited texts, with the commands that each should improve: all at once, then one by one."""
     pending = {}
     for index, runs in enumerate(_commands(script, goal)):
         if left := [run for run in runs if goal.distance(script, run)]:
             pending[index] = left
     seen = {script.text}
     groups = [{index: max(runs, key=lambda run: len(run.words)) for index, runs in pending.items()}]
-    groups += islice(({index: run} for index, runs in pending.items() for run in runs), _MOST_READINGS)
+    groups += islice(({index: run} for index, runs in pending.items() for run in runs), _MOST_ALONE)
     for group in groups:
         for edits in zip_longest(*(goal.proposals(script, run) for run in group.values())):
             if (text := applied(script.text, filter(None, edits))) not in seen:
@@ -176,7 +176,7 @@ def applied(text: str, edits: Iterable[Edit]) -> str:
 
 
 def spellings(words: Sequence[str]) -> list[str]:
-    """Return the ways to type words: outside quotes, inside double or single ones, and in a script in those."""
+    """Return the ways to type words, of which the quotes around the place decide the right one."""
     plain, quoted = " ".join(words), shlex.join(words)
     doubled = " ".join(word if word == shlex.quote(word) else f'"{_escaped(word)}"' for word in words)
     return list(dict.fromkeys([quoted, _escaped(plain), plain, doubled, _escaped(quoted)]))
@@ -189,7 +189,7 @@ def _escaped(text: str) -> str:
 def replacements(
     text: str, pieces: Sequence[Piece], new: Sequence[str], beside: Sequence[Piece] = ()
 ) -> Iterator[Edit]:
-    """Yield edits that put `new` for some pieces, at the place where they stand with the pieces `beside` them."""
+    """Yield edits that put `new` for some pieces, where they are typed together with those `beside`."""
     span = sites_of(pieces, shared_depth([*beside, *pieces]))[-1]
     yield from ((*place, typed) for place, typed in product(_with_quotes(text, span), spellings(new)))
 
@@ -206,7 +206,7 @@ def insertions(text: str, word: Traced, new: Sequence[str], before: bool = False
 
 
 def removals(text: str, words: Sequence[Traced]) -> Iterator[Edit]:
-    """Yield edits that take out adjacent words: where they are typed, or else the variable that holds them."""
+    """Yield edits that take out adjacent words, or else the variable that holds them."""
     for site in reversed(sites_of([piece for word in words for piece in word.pieces])):
         spans = _with_quotes(text, site)
         is_value = text.endswith("=", 0, spans[-1][0])
@@ -246,7 +246,7 @@ def _gap(text: str, at: int) -> str:
 
 
 def _tidy_removal(text: str, start: int, end: int) -> Edit:
-    """Return the edit that removes some words and the blank beside them, or their line if it has no others."""
+    """Return the edit that removes some words and a blank, or their line if it has no others."""
     line = text.rfind("\n", 0, start) + 1
     rest = re.compile(r"[ \t]*(\\\n|(?:#[^\n]*)?\n)?").match(text, end)
     assert rest

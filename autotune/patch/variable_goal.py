@@ -39,7 +39,7 @@ class VariableGoal(Goal):
         return f"unset {self.name}" if self.value is None else f"export {self.name}={shlex.quote(self.value)}"
 
     def targets(self, script: Script) -> list[Run]:
-        """Return the trainer's commands, and those that start a Ray cluster on which it will find its workers."""
+        """Return the trainer's commands, and those that start the Ray cluster of its workers."""
         if not script.trainers:  # the script is there to be sourced
             end = len(script.text)
             return [Run([], (), script.reading.env, end, end)]
@@ -105,7 +105,7 @@ class VariableGoal(Goal):
         elif setter.is_statement:
             edits = replacements(text, setter.whole[0].pieces, ["unset", self.name])
             yield from sorted(edits, key=lambda edit: -edit[1])
-        else:
+        elif setter.whole:
             yield from removals(text, setter.whole)
 
     def _passes(self, text: str, gap: Gap, after: Traced, value: str) -> Iterator[Edit]:

@@ -12,7 +12,7 @@ class Setter:
     word: Traced
     value: Traced
     whole: tuple[Traced, ...]
-    """What has to go to take it out, such as `-x` and the word."""
+    """What has to go to take it out, such as `-x` and the word. It is empty if nothing may."""
     is_statement: bool = False
     """Whether `whole` is all of a command."""
 

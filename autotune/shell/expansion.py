@@ -121,22 +121,22 @@ class Expander:
 
     def _part(self, part: Part, of: str = "") -> Value:
         if part.kind == "text":
-            value: Value | None = self.source.cut(part.start, part.end).pieces
+            value: Value = self.source.cut(part.start, part.end).pieces
         elif part.kind == "escape":
             pieces = self.source.cut(part.start, part.end).pieces
             value = (pieces[-1]._replace(text=pieces[-1].text[-1], sites=sites_of(pieces)),)
         else:
-            value = self._parameter(part) if part.kind == "parameter" else self._output(part.body)
-            if value is None or part.kind == "other":
+            found = self._parameter(part) if part.kind == "parameter" else self._output(part.body)
+            if found is None or part.kind == "other":
                 names = re.findall(NAME, self.typed([part])) if part.kind != "parameter" else ()
                 self.reads += [(name, self._scope[name].value) for name in names]
                 self.computed.update(names)
                 value = (self.unknown(part.start, part.end),)
             elif not of or part.name != of:  # `A="$A more"` leaves what A had as it is
                 place = self.unknown(part.start, part.end)
-                value = through(value, place.sites, place.guards)
+                value = through(found, place.sites, place.guards)
             else:
-                return value
+                return found
         self.spend(_size(value))
         return value
 

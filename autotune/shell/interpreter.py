@@ -52,7 +52,7 @@ class Reading:
 
 
 def follow(text: str, watched: Iterable[str] = ()) -> Reading:
-    """Return what a script may do, with the origins of the `watched` variables in each program that it starts."""
+    """Return what a script may do, and where each program gets the `watched` variables from."""
     try:
         return _Interpreter(text, tuple(watched)).reading
     except ShellSyntaxError as error:
@@ -152,7 +152,7 @@ class _Interpreter:
         expand.way, expand.ways = outer
 
     def _one_reading(self, node: Node) -> Value | None:
-        """Follow a simple command with one value for each variable, and return its output if that is known."""
+        """Follow a simple command with one value for each variable, and return its output if known."""
         expand, first_read = self._words, len(self._words.reads)
         start = next((at for at, word in enumerate(node.words) if not self._assigned(word)), len(node.words))
         if start == len(node.words) or expand.typed(node.words[start]) in DECLARERS:
@@ -174,7 +174,7 @@ class _Interpreter:
         if words and not self._builtin(words, document):
             env = self._env()
             for word in prefixes:
-                assign(env, word, base=word.guards)
+                assign(env, word, [word], word.guards)
             redirections = tuple(f"{operator}{text}" for operator, text in targets if "<<" not in operator)
             place = expand.source.cut(node.start, node.start + 1).pieces[0].sites[0][0]
             self._start(
@@ -330,11 +330,11 @@ class _Interpreter:
         """Yield the name and the value that a word assigns, and the word itself in one of its readings."""
         expand = self._words
         if not (match := self._assigned(word)):  # as in `export NAME` and `export "NAME=value"`
-            for field in expand.fields(word):
-                name, equals, _ = field.text.partition("=")
+            for each in expand.fields(word):
+                name, equals, _ = each.text.partition("=")
                 if UNKNOWN in name:
                     self._forget(INHERITED)
-                yield (name, field.cut(len(name) + 1).pieces, field) if equals else (name, None, None)
+                yield (name, each.cut(len(name) + 1).pieces, each) if equals else (name, None, None)
             return
         name, head = match[1], expand.source.cut(*match.span())
         if match[2]:

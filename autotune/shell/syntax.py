@@ -104,7 +104,7 @@ class _Parser:
         return nodes
 
     def unexpected(self) -> ShellSyntaxError:
-        found = self.text[self.at : self.at + 20].split()
+        found = re.findall(r"\w+|\S", self.text[self.at : self.at + 20])
         return ShellSyntaxError(f"unexpected `{found[0]}`" if found else "unexpected end", self.at)
 
     def _chain(self) -> Node:

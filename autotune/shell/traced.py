@@ -3,7 +3,7 @@
 import os
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 UNKNOWN = "\0"
@@ -15,7 +15,7 @@ Span = tuple[int, int]
 class Piece(NamedTuple):
     text: str
     sites: tuple[Span, ...]
-    """Where each `$NAME` that it came through stands in the script, outermost first, and then its own text."""
+    """The place in the script of each `$NAME` that it came through, outermost first, and then its own."""
     guards: frozenset[int] = frozenset()
     """A number for each branch or `${NAME:-default}` on which it depends that the piece is there."""
     typed: str = ""
@@ -72,7 +72,8 @@ def cut(piece: Piece, start: int, end: int) -> Piece:
 
 def shared_depth(pieces: Sequence[Piece]) -> int:
     """Return how many expansions all of the pieces came through together."""
-    return len(os.path.commonprefix([piece.sites[:-1] for piece in pieces]))
+    levels = zip(*(piece.sites[:-1] for piece in pieces), strict=False)
+    return len(list(takewhile(lambda sites: len(set(sites)) == 1, levels)))
 
 
 def sites_of(pieces: Sequence[Piece], depth: int | None = None) -> tuple[Span, ...]:

@@ -32,7 +32,8 @@ _DOES_NOT_TRAIN = re.compile(
 )
 _LEARNS = re.compile(r"(?:--|[\w.+]+\.)(?:lr|learning.rate|(?:num.)?(?:train.)?epochs)(?:=|$)")
 _QUESTION = re.compile(
-    r"--version|\S+ --version|accelerate (?:config|env)|python[\d.]*(?: -V)?|exec|env|docker (?:login|pull|build|rm|stop|ps)"
+    r"--version|\S+ --version|accelerate (?:config|env)|python[\d.]*(?: -V)?|exec|env"
+    r"|docker (?:login|pull|build|rm|stop|ps)"
 )
 _SPREADS = re.compile(rf"{RANKS}|srun|mpi.*|ray|horovodrun")
 HOLDS_A_JOB = re.compile(rf"\.py\b|\b(?:{STARTS_RANKS})\b")
@@ -47,7 +48,7 @@ class TrainerCommand:
     words: tuple[str, ...]
     """From `python`, `torchrun` or a framework's own command on. What is not known stays as it was typed."""
     launchers: tuple[tuple[str, ...], ...]
-    """The commands that lead to it, such as `srun` and `docker run`, outermost first and with their options."""
+    """The commands that lead to it, such as `srun`, outermost first and with their options."""
     line: int
 
 
@@ -73,7 +74,7 @@ def launchers_of(run: Run) -> tuple[Sequence[Layer], Sequence[Layer]]:
 
 
 def name_of(run: Run) -> str:
-    """Return what tells a program from others: `train.py`, `lab.pretrain` or `swift sft`. It is "" for a chore."""
+    """Return a program's name, as `train.py`, `lab.pretrain` or `swift sft`, or "" for a chore like `cp`."""
     if not run.words or _CHORES.fullmatch(run.words[0].name) or _is_only_asked(run):
         return ""
     name = str(run.words[0]).rpartition("/")[2]
@@ -98,7 +99,7 @@ def likely_trainers(runs: Sequence[Run]) -> list[Run]:
 
 
 def the_trainer(runs: Sequence[Run]) -> list[Run]:
-    """Return the commands of the one program that trains, or none if all are chores. Raise Unsure if need be."""
+    """Return the commands of the one program that trains, or none if all are chores. It may raise Unsure."""
     likely = likely_trainers(runs)
     found = list(dict.fromkeys(map(name_of, likely or filter(name_of, runs))))
     is_one_command = len({run.at for run in likely}) == 1 and all(map(is_trainer, likely))

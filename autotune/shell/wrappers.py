@@ -110,10 +110,10 @@ def is_program(word: Traced) -> bool:
     return "=" not in word.text and bool(is_path or re.fullmatch(known, word.name))
 
 
-def assign(env: Environment, word: Traced, *whole: Traced, base: frozenset[int] = frozenset()) -> None:
+def assign(env: Environment, word: Traced, whole: Sequence[Traced], base: frozenset[int]) -> None:
     """Apply `NAME=value`. Unless its name depends on no more branches than `base`, it may not be there."""
     if (match := _ASSIGNMENT.match(word.text)) and match[1] in env:
-        setter = Setter(word, word.cut(match.end()), whole or (word,))
+        setter = Setter(word, word.cut(match.end()), tuple(whole))
         is_sure = word.cut(0, match.end()).guards <= base
         env[match[1]] = (setter,) if is_sure else (*env[match[1]], setter)
 
@@ -141,7 +141,7 @@ def _read_options(layer: Layer, words: Sequence[Traced], at: int, switches: str 
                 return at
             name, value = "=", word
         elif _TWO_VALUES.fullmatch(word.text) and layer.program.startswith("mpi"):
-            size, value = 3, next(iter(rest), None)
+            size, value = 3 - any("=" in each.text for each in rest[:1]), next(iter(rest), None)
         elif attached := re.fullmatch(r"(-[exu])[A-Z].*|(-\w)\d+", word.text):
             name, value = attached[1] or attached[2], word.cut(2)
         elif not equals and rest and not rest[0].text.startswith("-"):
@@ -172,7 +172,7 @@ def _python(words: Sequence[Traced]) -> tuple[Layer, list[Traced]] | None:
 def _ranks(
     words: Sequence[Traced], head: int, env: Environment, program: str = RANKS
 ) -> tuple[Layer, list[Traced]] | None:
-    """Find the script after a launcher's options. If variables hide it, it is at the last of them or before."""
+    """Find the script after a launcher's options. If variables hide it, the last of them stands for it."""
     start, hidden = None, None
     for at in range(head, len(words)):
         word, before = words[at], words[at - 1].text
@@ -228,7 +228,7 @@ def _seal(layer: Layer, env: Environment, gap: Gap, *options: str) -> None:
         if value.text in env:  # without a value outside, it has whatever it had inside
             doubt = not value.guards <= layer.words[0].guards or UNSET in outer[value.text]
             env[value.text] = (*outer[value.text], *[gap] * doubt)
-        assign(env, value, *option.words, base=layer.words[0].guards)
+        assign(env, value, option.words, layer.words[0].guards)
 
 
 def _listed(layer: Layer, env: Environment, *options: str) -> list[str]:
@@ -238,7 +238,9 @@ def _listed(layer: Layer, env: Environment, *options: str) -> list[str]:
         for item in EXPORT_ITEM.finditer(value.text):
             names.append(item[item.lastindex or 0].partition("=")[0])
             whole = value.cut(item.start() - 1, item.end()) if item.start() else value.cut(0, item.end() + 1)
-            assign(env, value.cut(*item.span(item.lastindex or 0)), whole, base=layer.words[0].guards)
+            is_alone = item[0] == value.text  # and an empty list would mean something else
+            word = value.cut(*item.span(item.lastindex or 0))
+            assign(env, word, [] if is_alone else [whole], layer.words[0].guards)
     return names
 
 
@@ -247,7 +249,7 @@ def _env(layer: Layer, env: Environment) -> None:
         _seal(layer, env, Gap(f"{layer.program} clears the environment", only_drops=True))
     for option, value in layer.carried("-u", "--unset", "="):
         if option.name == "=":
-            assign(env, value, base=layer.words[0].guards)
+            assign(env, value, [value], layer.words[0].guards)
         elif value.text in env:
             env[value.text] = (UNSET,)
 
@@ -284,15 +286,11 @@ def _mpi(layer: Layer, env: Environment) -> None:
         listed[-1].words[-1] if listed else None,
     )
     passed = []
-    for option, value in layer.carried("-x"):
-        assign(env, value, *option.words, base=layer.words[0].guards)
+    for option, value in layer.carried("-x", "-genv", "-env", "--genv", "--env"):
+        if option.words[2:] and value.text in env:
+            env[value.text] = (Setter(value, option.words[2], tuple(option.words)),)
+        assign(env, value, option.words, layer.words[0].guards)
         passed += [value.text.partition("=")[0]] if value.cut(0, 1).guards <= layer.words[0].guards else []
-    for option, value in layer.carried("-genv", "-env", "--genv", "--env"):
-        if (name := value.text.partition("=")[0]) in env:
-            env[name] = (
-                (Setter(value, option.words[-1], tuple(option.words)),) if name == value.text else (gap,)
-            )
-            passed += [value.text]
     _add(env, gap, but=passed)
 
 
@@ -350,7 +348,8 @@ _APPTAINER_SWITCHES = (
     r"|no-(?:home|init|umask|eval|privs)|pid|ipc|net|sharens|unsquash)"
 )
 _WRAPPERS = {
-    "exec|command|time|nohup|nice|ionice|stdbuf|setsid|timeout|numactl|taskset|ncu|rocprof|salloc": _Wrapper(),
+    "exec|command|time|nohup|nice|ionice|stdbuf|setsid|timeout|numactl|taskset": _Wrapper(),
+    "ncu|rocprof|salloc": _Wrapper(),
     "nsys": _Wrapper(subcommands=" profile"),
     "uv|poetry|pdm|pipenv": _Wrapper(subcommands=" run"),
     "conda|mamba|micromamba|pixi": _Wrapper(_may_set, " run"),

@@ -82,7 +82,8 @@ def sides(script):
         (ENV, 'ssh $HOST "cd x && «|env A=2 »python t.py --lr 1"\n'),
         (
             ENV,
-            'E="{\\"env_vars\\": {\\"A\\": \\"«1|2»\\"}}"\nray job submit --runtime-env-json="$E" -- python t.py',
+            'E="{\\"env_vars\\": {\\"A\\": \\"«1|2»\\"}}"\n'
+            'ray job submit --runtime-env-json="$E" -- python t.py',
         ),
         (
             ENV,
@@ -96,6 +97,8 @@ def sides(script):
         (UNSET, "export« A=1|» B=1\n«|unset A\n»python t.py\n"),
         (UNSET, "«|unset A\n»mpirun« -x A=0|» -x B=1 python t.py\n"),
         (UNSET, "docker run« -e A=0|» image «|env -u A »python t.py\n"),
+        (UNSET, "srun --export=A=1 «|env -u A »python t.py\n"),
+        (ENV, "mpirun -genv A «1|2» -env B=1 python t.py\n"),
         (UNSET, "set -u\nexport A=1\necho $A\n«|unset A\n»python t.py\n"),
         (MBS, "torchrun t.py --micro_batch=«1|4» --micro-batch-x 1\npython eval.py --micro-batch 1\n"),
         (MBS, 'X=(\n  # --micro-batch 2\n  --micro-batch "«$M|4»"\n)\nY="${X[@]}"\npython t.py $Y\n'),
@@ -126,7 +129,7 @@ def sides(script):
         (GC, "torchrun pretrain_gpt.py --num-layers 2«| --manual-gc --manual-gc-interval 9»\n"),
         (
             GC,
-            "srun --container-image=x python run_recipe.py«| train.manual_gc=true train.manual_gc_interval=9»",
+            "docker run image python run_recipe.py«| train.manual_gc=true train.manual_gc_interval=9»",
         ),
     ],
 )
@@ -202,7 +205,7 @@ def test_overrides_go_into_a_config_file(tmp_path):
     text, warnings = patched(tmp_path, preset, "a:\n  b: 1 # b\n  d_e: x\n", "c.yaml", workload=workload)
     assert text == 'a:\n  b: 2 # b\n  d_e: "3"\n  c: "on"\n'
     assert [warning.split(". ")[0] for warning in warnings] == [
-        "The command sets a.b too, which beats the file",
+        "Not placed: a.b=2",
         "Not placed: --other",
         "Not placed: A",
     ]
@@ -216,7 +219,7 @@ SFT = "per_device_train_batch_size: «1|2»\ngradient_accumulation_steps: «4|2�
     [
         (
             SPLIT,
-            {"ds.json": '{"train_batch_size": "auto", "gradient_accumulation_steps": "auto"}', "c.yaml": SFT},
+            {"ds.json": '{"gradient_accumulation_steps": "auto"}', "c.yaml": SFT},
         ),
         (SPLIT, {"run.sh": 'accelerate launch t.py --config c.yaml "$@"', "c.yaml": SFT}),
         (SPLIT, {"run.sh": "trl sft --config c.yaml --gradient_accumulation_steps «8|2»", "c.yaml": SFT}),

@@ -45,7 +45,10 @@ exec env $clear PATH="$PATH" "${{keep[@]}}" $image "$@"
     "ssh": 'shift; exec env -i PATH="$PATH" bash -c "$*"',
     "ray": """keep=() item='"(NCCL_[A-Z]+)": "([^"]*)"'
 while [[ $1 != -- ]]; do
-  json=$1; while [[ $json =~ $item ]]; do keep+=("${BASH_REMATCH[1]}=${BASH_REMATCH[2]}"); json=${json#*"$BASH_REMATCH"}; done
+  json=$1
+  while [[ $json =~ $item ]]; do
+    keep+=("${BASH_REMATCH[1]}=${BASH_REMATCH[2]}"); json=${json#*"$BASH_REMATCH"}
+  done
   shift
 done; shift; exec env -i PATH="$PATH" "${keep[@]}" "$@"
 """,
