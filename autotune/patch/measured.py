@@ -35,7 +35,8 @@ class MeasuredJob:
         self._run = likely[-1] if likely and not name_of(likely[-1]).endswith(SCRIPT_SUFFIXES) else None
         words = [*preset.settings.args, *shlex.split(" ".join(preset.settings.remove_args))]
         self._changed = {spelling(word.partition("=")[0]).lstrip("+") for word in words}
-        self.takes_options = preset.stack.get("facts", {}).get("options_via") == "arguments"
+        is_direct = bool(self._run and is_trainer(self._run))  # so that probes gave it the arguments
+        self.takes_options = is_direct or preset.stack.get("facts", {}).get("options_via") == "arguments"
 
     def arguments_of(self, program: str) -> list[str]:
         return [word.text for run in self._runs if name_of(run) == program for word in run.words[1:]]
@@ -77,7 +78,7 @@ class MeasuredJob:
         if (taken := sorted(set(map(name_of, script.trainers))))[1:]:
             yield f"One command in {path} starts {' or '.join(taken[:6])}, and each takes the preset."
         if len(chosen) > 1:
-            yield f"{path} starts {name} more than once, and each takes the preset ({_lines(script, chosen)})."
+            yield f"{path} starts {name} repeatedly, and each takes the preset ({_lines(script, chosen)})."
         if others := {run.at for run in script.reading.runs if name_of(run) == name} - chosen:
             yield f"{path} also starts {name} with other arguments, which stay ({_lines(script, others)})."
 

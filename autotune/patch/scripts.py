@@ -111,7 +111,8 @@ class ScriptEditor:
 
     def _place(self, setting: object, goal: Goal, need: str) -> str:
         if self._doubt:
-            return f"{self._doubt}. {need}."
+            why, self._doubt = self._doubt, f"{self.file.path} is left alone, as above"
+            return f"{why}. {need}."
         script = reach(Script(self.file.text, goal.watched, self._job.select), goal)
         if not (refusal := self._refusal(script, goal)):
             self.file.text = script.text

@@ -86,6 +86,8 @@ def unwrap(
         return _unknown(words, env)
     if not (start := re.match(rf"(?:{wrapper.subcommands}) ", following)):
         return None
+    if any(word.text == ":" for word in words):  # `mpirun a : b` starts several programs
+        return None
     layer = Layer(name, words, head=1 + len(start[0].split()))
     end = _read_options(layer, words, layer.head, wrapper.switches)
     layer.words = words[:end]
@@ -162,9 +164,11 @@ def _python(words: Sequence[Traced]) -> tuple[Layer, list[Traced]] | None:
         if re.fullmatch("-[a-zA-Z]*c", words[at].text):
             return None
         at += 1 + (words[at].text in ("-W", "-X"))
-    if at < len(words) and _LAUNCH_MODULE.fullmatch(words[at].text):
+    if at == len(words) or words[at].text == "-":  # the program is on its standard input
+        return None
+    if _LAUNCH_MODULE.fullmatch(words[at].text):
         return _ranks(words, at + 1, {})
-    if at < len(words) and words[at].is_unknown:
+    if words[at].is_unknown:
         return _ranks(words, at, {}, "python")
     return Layer("python", words[:at], is_python=True), list(words[at:])
 
