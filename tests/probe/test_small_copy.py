@@ -85,7 +85,7 @@ def launched(command, copy):
             "--recompute-num-layers 2",
         ),
         (
-            "--num-layers 80 --recompute-granularity full --recompute-method uniform --recompute-num-layers 10",
+            "--num-layers 80 --recompute-method uniform --recompute-num-layers 10",
             "4 of 80",
             "--recompute-num-layers 2",
         ),

@@ -132,8 +132,8 @@ def test_the_dry_run_tells_of_the_copy_or_why_there_is_none(said, tmp_path):
 def test_a_copy_sets_keys_of_a_config_file_with_the_files_types(said, tmp_path, monkeypatch):
     monkeypatch.setattr(Session, "planner", planner_of([COPY]))
     (tmp_path / "job.json").write_text('{"model": {"layers": 80}}')
-    script = "import json, sys\nfor _ in range(9): print('step_time=%d' % json.load(open(sys.argv[1]))['model']['layers'])"
-    (tmp_path / "train.py").write_text(script)
+    reading = "import json, sys; layers = json.load(open(sys.argv[1]))['model']['layers']"
+    (tmp_path / "train.py").write_text(f"{reading}\nfor _ in range(9): print('step_time=%d' % layers)")
     space = "flags: {FLAG_A: [1]}\nsmall_copy: {files: {job.json: {model.layers: 4}}}"
     said(*searches.arguments(tmp_path, space, ["python", "train.py", "job.json"], "--probes", 9))
     assert [probe.cost for probe in probes(tmp_path)] == [80, 4]
