@@ -52,7 +52,8 @@ def with_screening(domain: Domain, setup: Setup, space: Space) -> Domain:
     taken = set(_targets(copy.settings))
 
     def marked(dimension: Dimension) -> Dimension:
-        each = [space.settings({dimension.name: value}, {}) for value in dimension.values]
+        others = (value for value in dimension.values if value != dimension.baseline)
+        each = (space.settings({dimension.name: value}, {}) for value in others)
         clashes = any(taken.intersection(_targets(s)) or (copy.changes_batch and batch_like(s)) for s in each)
         return replace(dimension, is_screened=False) if clashes else dimension
 

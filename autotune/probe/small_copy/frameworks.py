@@ -97,7 +97,7 @@ def _builtin(job: Job) -> SmallCopy:
 
 
 def _hugging_face(job: Job) -> SmallCopy:
-    if FACT not in job.facts:
+    if FACT not in job.facts or "megatron" in job.facts:
         raise job.unknown("its model is not known to be of a framework that autotune can shrink")
     option = "gradient_accumulation_steps"
     is_option = job.facts.get("options_via") == "arguments" and option in (job.facts["options"] or "").split()
