@@ -191,7 +191,10 @@ def replacements(
 ) -> Iterator[Edit]:
     """Yield edits that put `new` for some pieces, where they are typed together with those `beside`."""
     span = sites_of(pieces, shared_depth([*beside, *pieces]))[-1]
-    yield from ((*place, typed) for place, typed in product(_with_quotes(text, span), spellings(new)))
+    places = _with_quotes(text, span)
+    if shlex.join(new) != " ".join(new):  # which brings its own quotes
+        places.insert(0, places[-1])
+    yield from ((*place, typed) for place, typed in product(places, spellings(new)))
 
 
 def insertions(text: str, word: Traced, new: Sequence[str], before: bool = False) -> Iterator[Edit]:

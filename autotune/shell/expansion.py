@@ -75,6 +75,8 @@ class Expander:
                 ]
             else:
                 found = self._part(part, "" if value else of)
+                if part.kind == "text" and not part.quoted and re.search("[{~]", self.typed([part])):
+                    found = through(found, (), _A_PATTERN)  # which `export` expands
                 value += _joined(found) if part.subscript or part.name in ("@", "*") else found
         return tuple(value)
 
