@@ -20,7 +20,7 @@ from autotune.shell.variables import (
     ways_of,
 )
 
-_PATTERN = re.compile(r"[*?]|\{[^{}]*(?:,|\.\.)|^~")
+_PATTERN = re.compile(r"[*?]|\{[^{}]*(?:,|\.\.)|(?:^|[=:])~")
 _A_PATTERN = frozenset({-1})
 _SPLIT = re.compile(r"([ \t\r\n\1]+)|[^ \t\r\n\1]+")
 

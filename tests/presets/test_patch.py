@@ -101,6 +101,7 @@ def sides(script):
         (ENV, "mpirun -genv A «1|2» -env B=1 python t.py\n"),
         (Settings({"A": "{1,2}"}), "export A='«1|{1,2}»'\npython t.py\n"),
         (Settings({"A": "{1,2}"}), "export A=«|'»{1,2}«|'»\npython t.py\n"),
+        (Settings({"A": "~/x"}), "mpirun -x A=«|'»~/x«|'» python t.py\n"),
         (UNSET, "set -u\nexport A=1\necho $A\n«|unset A\n»python t.py\n"),
         (MBS, "torchrun t.py --micro_batch=«1|4» --micro-batch-x 1\npython eval.py --micro-batch 1\n"),
         (MBS, 'X=(\n  # --micro-batch 2\n  --micro-batch "«$M|4»"\n)\nY="${X[@]}"\npython t.py $Y\n'),
