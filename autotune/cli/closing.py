@@ -68,11 +68,9 @@ def verification_lines(one: Verification, lead: str = "") -> Iterator[str]:
         yield f"The job has become slower than when it was tuned: {_change(one.slowdown)} in step time."
     yield ""
     if evidence.speedup and evidence.interval:
-        name = "Memory ratio" if OBJECTIVES[evidence.objective].is_memory else "Speed-up"
-        yield _row(name, units.speedup(evidence.speedup, evidence.interval))
+        yield _row("Gain", _gain(Ratio(evidence.speedup, evidence.interval), evidence.objective))
     if then and then.speedup and preset.verdict:
-        other = f", in {OBJECTIVES[then.objective].quantity}" * (then.objective != evidence.objective)
-        yield _row("Originally", units.speedup(then.speedup, then.interval) + other)
+        yield _row("Originally", _gain(Ratio(then.speedup, then.interval), then.objective))
     if one.step_time_s:
         earlier = one.original_step_time_s
         since = f", and {units.duration(earlier, 4)} when tuned" if earlier else ""
@@ -100,14 +98,16 @@ def verification_lines(one: Verification, lead: str = "") -> Iterator[str]:
 
 
 def summary_table(done: Sequence[Verification]) -> Iterator[str]:
-    lines = [["Preset", "Result", "Speed-up", "Step time since tuned", "Changed"]]
+    lines = [["Preset", "Result", "Gain", "Step time since tuned", "Changed"]]
     for one in done:
         evidence = one.measured.evidence or Evidence()
-        bounds = " [{:.3f}, {:.3f}]".format(*evidence.interval) if evidence.interval else ""
-        speedup = f"{evidence.speedup:.3f}x{bounds}" if evidence.speedup else "-"
+        gain = "-"
+        if evidence.speedup and (ratio := Ratio(evidence.speedup, evidence.interval)).is_measurable:
+            estimate, *ends = words.gain(ratio, evidence.objective)
+            gain = f"{estimate:.1%}" + (" [{:.1%}, {:.1%}]".format(*ends) if ends else "")
         changed = ", ".join(change.partition(" was ")[0] for change in one.changes)
         status = _STATUSES.get(one.status, one.status.replace("_", " "))
-        lines.append([one.source, status, speedup, _change(one.slowdown) if one.slowdown else "-", changed])
+        lines.append([one.source, status, gain, _change(one.slowdown) if one.slowdown else "-", changed])
     return table(lines)
 
 

@@ -145,6 +145,11 @@ def verify(source: Preset | str | Path, asked: Asked, progress: Progress) -> Ver
     preset = source if isinstance(source, Preset) else load_preset(source)
     objective = asked.options.get("objective") or (preset.evidence and preset.evidence.objective)
     request = request_of(asked.command, asked.options | {"objective": objective})
+    if request.job_steps and request.objective != "job-time":
+        raise InputError(
+            "In verify, --job-steps belongs with --objective job-time. "
+            "`autotune report STUDY --job-steps N` counts what a preset saves."
+        )
     path = None if isinstance(source, Preset) else Path(source).expanduser().absolute()
     study = Study.open(path) if path and (path / "study.json").is_file() else None
     with contextlib.ExitStack() as cleanup:

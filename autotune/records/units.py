@@ -26,11 +26,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def speedup(estimate: float, interval: tuple[float, float] | None) -> str:
-    bounds = f" (95% interval {interval[0]:.3f} to {interval[1]:.3f})" if interval else ""
-    return f"{estimate:.3f}x{bounds}"
-
-
 def assignment(name: str, value: str | None) -> str:
     return f"{name} unset" if value is None else f"{name}={value}"
 

@@ -88,9 +88,9 @@ def test_python_exports_what_the_command_does(said):
 def test_verify_shows_the_original_gain_beside_todays(said, tmp_path):
     command = job(speed={"FLAG_A=1": 0.8})
     shown = said("verify", "study", "--step-regex", REGEX, "--probes", 7, "--", *command)
-    assert re.search(
-        r"Speed-up +1\.2\d\dx .*\n  Originally +1\.054x \(95% interval 1\.052 to 1\.056\)", shown
-    )
+    assert re.search(r"Gain +(19|20)\.\d% less step time .*\n  Originally +5\.1% less step time \(", shown)
+    with pytest.raises(autotune.AutotuneError, match="--job-steps belongs with --objective job-time"):
+        autotune.verify("study", command, job_steps=100)
 
     before = set(tmp_path.iterdir())
     result = autotune.verify("study", command, step_regex=REGEX, probes=7)

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -94,7 +95,7 @@ def test_a_study_gates_its_patched_job(folder, monkeypatch):
     monkeypatch.chdir(folder.parent)
     code, shown = command("verify", "slow/study", "gone", "deaf/study", "--probes", 5)
     slow, gone, deaf = (" ".join(line.split()) for line in shown.splitlines()[-3:])
-    assert slow.startswith("slow/study job is slower 1.2") and (" +8." in slow or " +7.9" in slow)
+    assert re.match(r"slow/study job is slower 1[89]\.\d% \[", slow) and (" +8." in slow or " +7.9" in slow)
     assert slow.endswith("trl") and "trl was 1.20 and is now 1.21.0" in shown
     assert (code, gone) == (2, "gone could not run - -") and deaf.startswith("deaf/study no longer gains")
 
