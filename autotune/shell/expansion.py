@@ -20,7 +20,7 @@ from autotune.shell.variables import (
     ways_of,
 )
 
-_PATTERN = re.compile(r"[*?]|\{[^{}]*(?:,|\.\.)|(?:^|[=:])~")
+_PATTERN = re.compile(r"[*?]|\{[^{}]*(?:,|\.\.)|(?<![^=:])~")
 _A_PATTERN = frozenset({-1})
 _SPLIT = re.compile(r"([ \t\r\n\1]+)|[^ \t\r\n\1]+")
 
@@ -57,8 +57,12 @@ class Expander:
             for piece in self._separated(part, list(pick(value, self.way))):
                 if piece is None:
                     fields.append([])
-                elif not part.quoted and _PATTERN.search(piece.text):
-                    fields[-1].append(piece._replace(guards=piece.guards | _A_PATTERN))
+                elif not part.quoted and (pattern := _PATTERN.search(piece.text)):
+                    at = pattern.start()
+                    fields[-1] += [
+                        cut(piece, 0, at),
+                        cut(piece._replace(guards=piece.guards | _A_PATTERN), at, len(piece.text)),
+                    ]
                 else:
                     fields[-1].append(piece)
         return [Traced([piece for piece in pieces if piece.text] or pieces) for pieces in fields if pieces]
