@@ -1,5 +1,5 @@
 # Each option is stated once, and becomes a flag of each framework that spells it: megatron.NAME, bridge.NAME and
-# nemo.NAME. docs/spaces.md describes the keys. NeMo's spellings follow NeMo 2.5, with Megatron Core 0.14.
+# nemo.NAME. docs/flags.md describes the keys. NeMo's spellings follow NeMo 2.5, with Megatron Core 0.14.
 title: Options of Megatron-LM, Megatron-Bridge and NeMo
 shared:
   acts_on: [communication, gemm]

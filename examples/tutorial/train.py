@@ -1,24 +1,34 @@
-"""Trains a tiny GPT-2 on random tokens with the Hugging Face Trainer. It knows nothing of autotune."""
+"""Trains a tiny model to predict the next of some random tokens. It knows nothing of autotune."""
 
+import argparse
 import time
 
 import torch
-from transformers import GPT2Config, GPT2LMHeadModel, HfArgumentParser, Trainer, TrainingArguments, set_seed
+from torch import nn
 
 
 class RemoteRows(torch.utils.data.Dataset):
     """The planted fault: each row takes 25 ms to fetch, as it might from an object store."""
 
     def __len__(self) -> int:
-        return 100_000
+        return 10_000
 
-    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+    def __getitem__(self, index: int) -> torch.Tensor:
         time.sleep(0.025)
-        row = torch.randint(256, (32,), generator=torch.Generator().manual_seed(index))
-        return {"input_ids": row, "labels": row}
+        return torch.randint(256, (33,), generator=torch.Generator().manual_seed(index))
 
 
-(arguments,) = HfArgumentParser(TrainingArguments).parse_args_into_dataclasses()
-set_seed(arguments.seed)
-config = GPT2Config(vocab_size=256, n_embd=32, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
-Trainer(GPT2LMHeadModel(config), arguments, train_dataset=RemoteRows()).train()
+parser = argparse.ArgumentParser()
+parser.add_argument("--batch-size", type=int, default=8)
+parser.add_argument("--workers", type=int, default=0)
+arguments = parser.parse_args()
+
+torch.manual_seed(0)
+model = nn.Sequential(nn.Embedding(256, 32), nn.GELU(), nn.Linear(32, 256))
+optimizer = torch.optim.AdamW(model.parameters())
+loader = torch.utils.data.DataLoader(RemoteRows(), arguments.batch_size, num_workers=arguments.workers)
+for rows in loader:
+    loss = nn.functional.cross_entropy(model(rows[:, :-1]).flatten(0, 1), rows[:, 1:].flatten())
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()

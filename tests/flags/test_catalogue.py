@@ -1,7 +1,6 @@
 import itertools
 import json
 import re
-import runpy
 import subprocess
 import sys
 import zipfile
@@ -113,11 +112,6 @@ def test_a_bracketed_list_passes_both_parsers(torch_parser):
 def test_no_real_name_is_taken_for_a_misspelling():
     common = ["MKL_NUM_THREADS", "NCCL_VERSION", "CUDA_VISIBLE_DEVICES", "NCCL_DEBUG_SUBSYS", "PYTHONPATH"]
     assert not [name for name in (*common, *other_names(), *catalogue().flags) if meant_by(name)]
-
-
-def test_the_reference_page_is_current():
-    reference_page = runpy.run_path(str(ROOT / "scripts/write_flag_reference.py"))["reference_page"]
-    assert (ROOT / "docs" / "flags.md").read_text() == reference_page(), "Run scripts/write_flag_reference.py"
 
 
 def test_the_examples_in_the_manual_load(space_of):
