@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass, field
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autotune.hook import depth
@@ -144,6 +144,41 @@ def test_a_copy_is_a_prefix_with_every_kind_in_whole_stages(stage, pp):
     kept = json.loads(call.get("--moe-layer-freq"))
     assert kept == kinds[: copy.layers] and set(kept) == set(kinds)
     assert copy.layers % pp == 0 and copy.layers <= len(kinds) / 2
+
+
+OPTIONS = (
+    "num-layers pipeline-model-parallel-size moe-layer-freq no-rope-freq hybrid-layer-pattern mtp-num-layers "
+    "pipeline-model-parallel-layout decoder-first-pipeline-num-layers decoder-last-pipeline-num-layers "
+    "num-layers-per-virtual-pipeline-stage first-last-layers-bf16 num-layers-at-end-in-bf16 cp-comm-type "
+    "recompute-num-layers cpu-offloading-num-layers global-batch-size"
+)
+VALUES = [
+    "",
+    "0",
+    "-1",
+    "2",
+    "8",
+    "99",
+    "1.5",
+    "$N",
+    "a b",
+    "[]",
+    "[[1]]",
+    "[1]+2",
+    "[0,1]*4",
+    "M|*-/M",
+    "Et*8|L",
+]
+
+
+@settings(max_examples=150)
+@given(st.dictionaries(st.sampled_from(OPTIONS.split()), st.sampled_from(VALUES), max_size=5))
+def test_odd_options_give_a_copy_or_a_reason(options):
+    words = " ".join(f"--{name} {value}" for name, value in options.items())
+    try:
+        assert copy_for(f"{LLAMA} --num-layers 8 {words}")[0].layers >= 2
+    except NoCopy as error:
+        assert str(error)
 
 
 @dataclass

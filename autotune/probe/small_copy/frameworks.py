@@ -50,12 +50,11 @@ def _bridge(job: Job) -> SmallCopy:
     size = size_for(job)
     batch = {f"train.{name}": n for name, n in _batch(job, size, "global_batch_size", "train_iters").items()}
     model = {"num_layers": size.layers, "perform_initialization": True} | size.fields
-    afresh = {"load": None, "ckpt_step": None, "exit_on_missing_checkpoint": False}
+    afresh: dict[str, Any] = {"load": None, "ckpt_step": None, "exit_on_missing_checkpoint": False}
     afresh |= {} if job.facts.get("lora") == "true" else {"pretrained_checkpoint": None}
     config = {f"checkpoint.{name}": value for name, value in afresh.items()}
-    return _by_hook(
-        job, size, "megatron-bridge", model, batch | config | {"_checkpoint_load_required": False}
-    )
+    config["_checkpoint_load_required"] = False
+    return _by_hook(job, size, "megatron-bridge", model, batch | config)
 
 
 def _nemo(job: Job) -> SmallCopy:
@@ -74,24 +73,19 @@ def _torchtitan(job: Job) -> SmallCopy:
     stages = {name: value for name, value in size.fields.items() if name.startswith("pipeline_parallel")}
     model = {name: value for name, value in size.fields.items() if name not in stages}
     batch = _batch(job, size, job.given("num_tokens_per_train_step") or "global_batch_size")
-    config = {"checkpoint.enable": False, "checkpointer": None}
+    config: dict[str, Any] = {"checkpoint.enable": False, "checkpointer": None}
     config |= {f"training.{name}": n for name, n in batch.items()}
     config |= {f"parallelism.{name}": n for name, n in stages.items()}
-    return _by_hook(
-        job, size, "torchtitan", model if "layers" in model else {"n_layers": size.layers}, config
-    )
+    model |= {} if "layers" in model else {"n_layers": size.layers}  # as it is before 0.3
+    return _by_hook(job, size, "torchtitan", model, config)
 
 
 def _builtin(job: Job) -> SmallCopy:
     size = size_for(job)
-    fields = {
-        "shape": ",".join(filter(None, (job.fields.get("shape"), f"layers={size.layers}")))
-    } | size.fields
+    fields = {"shape": f"{job.fields.get('shape', '')},layers={size.layers}".lstrip(",")} | size.fields
     if size.micro_batches:
-        fields |= {
-            "micro_batch": job.layout.micro_batch,
-            "batch": job.layout.micro_batch * size.micro_batches,
-        }
+        each = job.layout.micro_batch
+        fields |= {"micro_batch": each, "batch": each * size.micro_batches}
         fields |= _batch(job, size, "global_batch") if job.given("global_batch") else {}
     return _copy(job, size, _as_options(job, fields, ["checkpoint"]))
 

@@ -45,7 +45,7 @@ class Job:
     @cached_property
     def fields(self) -> dict[str, Any]:
         """The settings by their last name, from the arguments and the configs that the ranks have seen."""
-        seen = json.loads(self.facts.get(FACT) or "{}")
+        seen: dict[str, Any] = json.loads(self.facts.get(FACT) or "{}")
         return _fields_in(self.words) | seen | _fields_in(self.settled.args)
 
     @cached_property

@@ -22,6 +22,10 @@ _MOST_SKEW = 1 / 3
 """The share of a copy's layers that may be of another kind than the job's mixture would give."""
 
 
+def pattern_of(job: Job) -> str:
+    return str(job.fields.get(job.given(*PATTERNS), ""))
+
+
 def letters_of(pattern: str) -> str:
     return pattern.partition("/")[0].replace("|", "")
 
@@ -43,13 +47,13 @@ def kinds_of(job: Job, layers: int) -> list[Hashable]:
 
 def _traits(job: Job, layers: int) -> Iterator[Sequence[Hashable]]:
     listed = lists_of(job, layers)
+    if pattern := pattern_of(job):
+        yield letters_of(pattern)
     for name, value in job.fields.items():
         if name in listed:
             yield [bool(item) if isinstance(item, float) else str(item) for item in value[:layers]]
-        elif name in PATTERNS and isinstance(value, str) and len(letters_of(value)) == layers:
-            yield letters_of(value)
-        elif _PERIODS.fullmatch(name) and isinstance(value, int | list):
-            period = sum(value) if isinstance(value, list) else value
+        elif _PERIODS.fullmatch(name):
+            period = sum(n for n in (value if isinstance(value, list) else [value]) if isinstance(n, int))
             yield [index % max(1, period) for index in range(layers)]
         elif _FIRST_FEW.fullmatch(name) and isinstance(value, int):
             yield [index < value for index in range(layers)]

@@ -6,7 +6,7 @@ from typing import Any
 
 from autotune.layout.training import count
 from autotune.probe.small_copy.job import MOST_LAYERS, Job, NoCopy
-from autotune.probe.small_copy.kinds import PATTERNS, keeps_kinds, kinds_of, letters_of, lists_of
+from autotune.probe.small_copy.kinds import keeps_kinds, kinds_of, letters_of, lists_of, pattern_of
 from autotune.probe.small_copy.stages import Cut, cuts_of
 
 _USUAL_LAYERS = 4
@@ -45,16 +45,14 @@ def size_for(job: Job, can_change_batch: bool = True) -> Size:
     for reason, names in _OBSTACLES.items():
         if job.given(*names):
             raise NoCopy(reason)
-    layers = len(letters_of(job.fields.get(job.given(*PATTERNS), ""))) or count(job.facts, "layers")
+    layers = len(letters_of(pattern_of(job))) or count(job.facts, "layers")
     if not layers or layers > MOST_LAYERS:
         raise job.unknown("the number of its layers is not known")
     cut, output = _cut(job, layers), _output_in_layers(job) or 0
-    fields = {name: [*own[: cut.layers], *own[layers:]] for name, own in lists_of(job, layers).items()}
-    fields |= cut.fields | _counts_of_layers(job, layers, cut)
-    fewer, share = (
-        _fewer_micro_batches(job) if can_change_batch else None,
-        (cut.layers + output) / (layers + output),
-    )
+    lists = {name: [*own[: cut.layers], *own[layers:]] for name, own in lists_of(job, layers).items()}
+    fields = {**lists, **cut.fields} | _counts_of_layers(job, layers, cut)
+    fewer = _fewer_micro_batches(job) if can_change_batch else None
+    share = (cut.layers + output) / (layers + output)
     told = [f"{cut.layers} of {layers} layers"]
     if cut.vpp != job.layout.vpp:
         told.append(f"{cut.vpp} of {job.layout.vpp} virtual stages")
@@ -87,7 +85,7 @@ def _output_in_layers(job: Job) -> float | None:
 
 def _keeps_precisions(job: Job, cut: Cut) -> bool:
     """Return whether most layers still use FP8, in a job that keeps its first and last few in bf16."""
-    ends = [job.fields.get(f"num_layers_at_{end}_in_bf16", 1) for end in ("start", "end")]
+    ends = [job.amount(f"num_layers_at_{end}_in_bf16") or 1 for end in ("start", "end")]
     is_within_a_stage = max(ends) <= cut.layers // job.layout.pp
     return not job.given("first_last_layers_bf16") or (is_within_a_stage and cut.layers > 2 * sum(ends))
 
@@ -109,6 +107,6 @@ def _fewer_micro_batches(job: Job) -> int | None:
     group = job.amount(
         "microbatch_group_size_per_vp_stage", "microbatch_group_size_per_virtual_pipeline_stage"
     )
-    unit = group or pp
+    unit = math.lcm(group or 1, pp)
     fewer = unit * math.ceil(max(_MICRO_BATCHES, 2 * pp) / unit)
     return fewer if fewer < (job.micro_batches or 0) else None

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from autotune.probe.small_copy.job import MOST_LAYERS, Job, NoCopy
-from autotune.probe.small_copy.kinds import PATTERNS, letters_of
+from autotune.probe.small_copy.kinds import PATTERNS, letters_of, pattern_of
 
 _LAYOUT = "pipeline_model_parallel_layout"
 _ENDS = (
@@ -29,7 +29,7 @@ class Cut:
 
 def cuts_of(job: Job, layers: int) -> Iterator[Cut]:
     """Yield the ways to cut the job. Beside its own number of virtual stages, they have the least, two."""
-    pattern = job.fields.get(job.given(*PATTERNS), "")
+    pattern = pattern_of(job)
     for each in range(1, layers):
         if job.given(_LAYOUT):
             yield _of_layout(job, each)
@@ -60,7 +60,9 @@ def _of_pattern(job: Job, pattern: str, each: int) -> Cut:
 def _of_even_stages(job: Job, layers: int, each: int, vpp: int) -> Iterator[Cut]:
     """A first or last stage of another size shrinks in proportion. Every virtual stage keeps a layer."""
     pp, weights = job.layout.pp, _weights(job)
-    ends = {name: job.amount(name) for names in _ENDS if (name := job.given(*names))}
+    ends = {name: job.amount(name) for names in _ENDS for name in names if job.amount(name)}
+    if len(ends) > pp or sum(ends.values()) > layers - (pp - len(ends)):
+        raise NoCopy("its first and last pipeline stage do not fit its layers")
     usual = (layers - sum(ends.values())) / (pp - len(ends)) if pp > len(ends) else max(ends.values())
     fields: dict[str, Any] = {name: vpp * max(1, round(own * each / usual)) for name, own in ends.items()}
     kept = sum(fields.values()) + (pp - len(ends)) * vpp * each - sum(weights)
@@ -69,7 +71,7 @@ def _of_even_stages(job: Job, layers: int, each: int, vpp: int) -> Iterator[Cut]
     elif vpp != job.layout.vpp:
         fields[job.given(*_VIRTUAL_STAGES) or _VIRTUAL_STAGES[1]] = vpp
     if name := job.given(*PATTERNS):
-        main, slash, mtp = job.fields[name].partition("/")
+        main, slash, mtp = pattern_of(job).partition("/")
         fields[name] = main[:kept] + slash + mtp
     if each > max(weights):
         yield Cut(kept, each, vpp, fields)
