@@ -16,8 +16,10 @@ from pydantic import TypeAdapter
 from autotune.flags.load import load_space
 from autotune.measure.calibration import after_long_launch
 from autotune.measure.outcome import Case, judge
+from autotune.records.config import Settings
 from autotune.records.launch import Event, Slot
 from autotune.records.probe import Probe, Role
+from autotune.records.small_copy import SmallCopy
 from autotune.records.study import Setup
 from autotune.tuning.probe_spec import plan_run
 from autotune.tuning.setup import narrow_for
@@ -87,6 +89,16 @@ def test_a_baseline_that_fails_on_one_slot_blames_the_slot(tmp_path):
 @pytest.mark.parametrize(("name", "outcome"), [("piped", "interrupted"), ("gain", "ok")])
 def test_while_the_search_stops_a_failure_blames_no_flag_and_a_result_is_kept(tmp_path, name, outcome):
     assert judge(replace(last_case(name, tmp_path), stopping=True))[0].outcome == outcome
+
+
+@pytest.mark.parametrize(("reported", "outcome"), [("4", "ok"), ("80", "invalid")])
+def test_a_copy_whose_ranks_report_another_depth_did_not_shrink(tmp_path, reported, outcome):
+    case, _ = next(replay("gc", tmp_path))
+    case.run.probe = replace(case.run.probe, phase="screen")
+    case.run.readings.ranks[0].stack["facts"]["layers"] = reported
+    setup = replace(case.setup, small_copy=SmallCopy("4 of 80 layers", Settings(), layers=4))
+    probe, ruling = judge(replace(case, setup=setup))
+    assert (probe.outcome, ruling.fatal, "report 80" in probe.reason) == (outcome, *[outcome != "ok"] * 2)
 
 
 def test_roles_are_read_from_what_format_1_stores(tmp_path):
