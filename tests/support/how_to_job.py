@@ -1,6 +1,6 @@
 """A stand-in for the trainers of the how-to pages. It prints seeded times in nanoGPT's format.
 
-One setting for each page makes it a tenth faster, and a file `slow` in its folder makes it 8% slower.
+One setting for each page makes it a tenth faster.
 """
 
 import os
@@ -15,6 +15,6 @@ gains = {
     "train.py": DEVICE_BATCH_SIZE > 2,
 }
 luck = random.Random(os.environ.get("AUTOTUNE_PROBE"))
-ms = 500 * 0.9 ** gains[sys.argv[0]] * 1.08 ** os.path.exists("slow") * luck.gauss(1, 0.001)
+ms = 500 * 0.9 ** gains[sys.argv[0]] * luck.gauss(1, 0.001)
 for step in range(12):
     print(f"iter {step}: loss 2.5000, time {ms * luck.gauss(1, 0.001):.2f}ms", flush=True)
