@@ -53,10 +53,12 @@ def follow(said, tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(stubs / "cache"))
 
     def run(line):
+        # A stand-in's launches cost next to no GPU-hours, so the fewest probes that will do are its budget.
+        line = re.sub(r"--gpu-hours \d+", "--probes 7", line)
+        line = line.replace("autotune verify", "autotune verify --probes 5")
         if not line.startswith("autotune "):
             return bash(line)
-        # A stand-in's launches cost next to no GPU-hours, so a number of probes takes that budget's place.
-        line, _, file = re.sub(r"--gpu-hours \d+", "--probes 7", line).partition(" > ")
+        line, _, file = line.partition(" > ")
         words = (glob.glob(word) if "*" in word else [word] for word in shlex.split(line)[1:])
         shown = said(*(word for found in words for word in found))
         if file:
