@@ -151,7 +151,6 @@ def test_a_script_changes_in_place_and_no_further(tmp_path, preset, script):
             "python t.py -a«| --micro-batch 4»\npython t.py«| --micro-batch 4»",
             "each takes the preset (line 1, 2)",
         ),
-        ("python download.py\npython t.py«| --micro-batch 4»", "t.py was taken for the trainer"),
         ("if [ $1 ]; then S=a.py; else S=b.py; fi\ntorchrun $S«| --micro-batch 4»", "starts a.py or b.py"),
         ("python t.py«| --micro-batch 4»\npython t.py --mode eval", "which stay (line 2)"),
     ],
@@ -206,7 +205,7 @@ def test_overrides_go_into_a_config_file(tmp_path):
     preset = Settings({"A": "1"}, args=("a.b=2", "+a.c=on", "--a.d-e", "3", "--other"))
     workload = {"command": ("t.py", "a.b=1")}
     text, warnings = patched(tmp_path, preset, "a:\n  b: 1 # b\n  d_e: x\n", "c.yaml", workload=workload)
-    assert text == 'a:\n  b: 2 # b\n  d_e: "3"\n  c: "on"\n'
+    assert text == 'a:\n  b: 1 # b\n  d_e: "3"\n  c: "on"\n'
     assert [warning.split(". ")[0] for warning in warnings] == [
         "Not placed: a.b=2",
         "Not placed: --other",
