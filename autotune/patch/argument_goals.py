@@ -13,11 +13,12 @@ from autotune.scalars import boolean
 from autotune.shell.interpreter import Run
 from autotune.shell.scanner import NAME
 from autotune.shell.switches import OVERRIDE, spans
-from autotune.shell.traced import UNKNOWN, Traced, shared_depth
+from autotune.shell.traced import OVERWRITTEN, UNKNOWN, Traced, shared_depth
 from autotune.shell.trainers import arguments_start, launchers_of, name_of
 
 _OPTION = re.compile(r"--|-[A-Za-z]")
 _HOLDS_OPTIONS = re.compile(r"(?i)arg|opt|flag|param|extra|@")
+_OPTIONS_FILE = re.compile(r"@.")
 _VARIABLE = re.compile(rf"\$\{{?({NAME})")
 
 
@@ -47,11 +48,23 @@ def _hidden(run: Run) -> list[int]:
     """Return the indices of the words that may stand for any number of options."""
     found = []
     for at in range(_own(run).stop):
-        before, word = run.words[at - 1].text if at else "", run.words[at]
-        is_value = _OPTION.match(before) and "=" not in before
-        if word.is_unknown and (not is_value or _HOLDS_OPTIONS.search(str(word))):
+        word = run.words[at]
+        is_value = _is_value_at(run, at) and not _HOLDS_OPTIONS.search(str(word))
+        if (word.is_unknown and not is_value) or _may_be_replaced(word) or _OPTIONS_FILE.match(word.text):
             found.append(at)
     return found
+
+
+def _is_value_at(run: Run, at: int) -> bool:
+    before = run.words[at - 1].text if at else ""
+    return bool(_OPTION.match(before)) and "=" not in before
+
+
+def _may_be_replaced(word: Traced) -> bool:
+    """Return whether an option comes from a variable that a sourced file, which was not read, may set."""
+    return OVERWRITTEN in word.pieces[0].guards and bool(
+        _OPTION.match(word.text) or OVERRIDE.match(word.text)
+    )
 
 
 def _is_callers(word: Traced) -> bool:
@@ -76,7 +89,8 @@ class ArgumentGoal(Goal):
         if self.tied:
             return f"it comes from {self.tied[0]}, which also fills a config file and cannot be changed alone"
         if self._takes_only_a_file(run):
-            return f"{name_of(run)} may read nothing but {run.words[-1]}, so give that file too"
+            file = run.words[arguments_start(run)]
+            return f"{name_of(run)} may read nothing but {file}, so give that file too"
         return "no place was found where only the trainer would get it"
 
     def distance(self, script: Script, run: Run) -> int:
@@ -102,12 +116,15 @@ class ArgumentGoal(Goal):
         words, own = list(self.argument.words), _own(run)
         if mentions and re.match(r"\+\w", words[0]):  # Hydra refuses to add a key twice
             words[0] = f"+{words[0]}"
+        overrides = [at for at in own if OVERRIDE.match(run.words[at].text) and not _is_value_at(run, at)]
+        if overrides and OVERRIDE.match(words[0]):  # Hydra takes no option between two overrides
+            yield from insertions(script.text, run.words[overrides[-1]], words)
         has_options = any(_OPTION.match(run.words[at].text) or "=" in run.words[at].text for at in own)
         if has_options and _is_callers(run.words[own.stop - 1]):  # the caller keeps the last word
             yield from insertions(script.text, run.words[own.stop - 2], words)
         yield from insertions(script.text, run.words[own.stop - 1], words)
 
-    def advice(self, run: Run) -> str:
+    def advice(self, script: Script, run: Run) -> str:
         if self.tied:
             value = shlex.quote(" ".join(self.argument.values))
             return f"Set `{self.tied[0]}={value}`, and check its other uses"
@@ -186,8 +203,10 @@ class ArgumentGoal(Goal):
 
     def _is_in_force(self, run: Run) -> bool:
         """Return whether the argument is surely there, and nothing after it may have the last word."""
-        mentions, surely = self.mentions(run), run.words[0].guards - {-1}
-        last = max((m.start for m in mentions if self._is_right(m) and m.name.guards <= surely), default=0)
+        mentions = self.mentions(run)
+        last = max(
+            (m.start for m in mentions if self._is_right(m) and m.name.is_sure(run.words[0])), default=0
+        )
         if not (last or self.may_lack) or any(m.start > last and not self._is_right(m) for m in mentions):
             return False
         opposite = re.compile(self.argument.opposite)
@@ -199,9 +218,12 @@ class ArgumentGoal(Goal):
     def _takes_only_a_file(self, run: Run) -> bool:
         """Return whether the one argument is a config file, which many parsers read only if it is alone."""
         words = run.words[arguments_start(run) :]
-        is_alone = len(words) == 1 and words[0].text.endswith((".json", ".yaml", ".yml"))
-        may_refuse = bool(launchers_of(run)[1]) or run.words[0].name in ("llamafactory-cli", "lmf")
-        return is_alone and may_refuse and self.argument.name.startswith("-") and not self.takes_options
+        is_first = bool(words) and words[0].text.endswith((".json", ".yaml", ".yml"))
+        may_refuse = bool(launchers_of(run)[1] and not words[1:]) or run.words[0].name in (
+            "llamafactory-cli",
+            "lmf",
+        )
+        return is_first and may_refuse and self.argument.name.startswith("-") and not self.takes_options
 
 
 @dataclass
@@ -218,6 +240,8 @@ class RemovalGoal(Goal):
             return "it is not sure what value it has"
         words = shlex.split(self.switch)
         for word in (run.words[at] for at in _hidden(run)):
+            if _may_be_replaced(word):
+                return "a file that the script sources was not found, and may give it"
             if _is_callers(word):
                 if any(spans(words, self.given)):
                     return "the command that starts the script gives it"
@@ -232,7 +256,7 @@ class RemovalGoal(Goal):
         for start, end in self.places(run):
             yield from removals(script.text, run.words[start:end])
 
-    def advice(self, run: Run) -> str:
+    def advice(self, script: Script, run: Run) -> str:
         return f"Keep `{self.switch}` from {name_of(run)}"
 
     def rest(self, run: Run) -> list[str]:

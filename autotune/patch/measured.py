@@ -13,10 +13,19 @@ from autotune.shell.scanner import SCRIPT_SUFFIXES
 from autotune.shell.switches import spelling
 from autotune.shell.syntax import Unreadable
 from autotune.shell.traced import UNKNOWN
-from autotune.shell.trainers import Unsure, is_trainer, likely_trainers, name_of, shows_training, the_trainer
+from autotune.shell.trainers import (
+    Unsure,
+    is_trainer,
+    likely_trainers,
+    must_be_named,
+    name_of,
+    surely_trains,
+    the_trainer,
+)
 
-_ONLY_EVALUATES = re.compile(
-    r"(?:--|[\w.-]+=)?(?:do[-_])?(?:eval(?:uate)?|test|predict|infer(?:ence)?)(?:[-_]only)?"
+_OTHER_WORK = re.compile(
+    r"(?:--|[\w.-]+=)?(?:do[-_]|only[-_])?(?:eval(?:uate)?|test|predict|infer(?:ence)?|prepare|preprocess|tokenize"
+    r"|download|export|convert)(?:[-_]data)?(?:[-_]only)?"
 )
 _TRAINS = re.compile(r"(?:--|[\w.-]+=)?(?:do[-_])?(?:train|fit)")
 
@@ -31,12 +40,18 @@ class MeasuredJob:
             self._runs = [run for run in follow(shlex.join(self.command)).runs if name_of(run)]
         except Unreadable:
             self._runs = []
-        likely = likely_trainers(self._runs) or self._runs
+        try:
+            likely = the_trainer(self._runs) if self._runs[1:] else self._runs
+        except Unsure:
+            likely = []
         self._run = likely[-1] if likely and not name_of(likely[-1]).endswith(SCRIPT_SUFFIXES) else None
         words = [*preset.settings.args, *shlex.split(" ".join(preset.settings.remove_args))]
         self._changed = {spelling(word.partition("=")[0]).lstrip("+") for word in words}
         is_direct = bool(self._run and is_trainer(self._run))  # so that probes gave it the arguments
         self.takes_options = is_direct or preset.stack.get("facts", {}).get("options_via") == "arguments"
+
+    def starts(self, program: str) -> bool:
+        return program in map(name_of, self._runs)
 
     def arguments_of(self, program: str) -> list[str]:
         return [word.text for run in self._runs if name_of(run) == program for word in run.words[1:]]
@@ -54,14 +69,18 @@ class MeasuredJob:
         else:
             found = [run for run in runs if self._run and name_of(run) == name_of(self._run)]
         measured = self._traits(self._run) if found and self._run else set()
-        found = found or the_trainer(runs)
-        scores = [(len(self._traits(run) & measured), not _only_evaluates(run)) for run in found]
+        if not found and (found := the_trainer(runs)) and self._run and is_trainer(self._run):
+            name, other = name_of(self._run), found[0]
+            if is_trainer(other) and not (other.words[0].is_unknown or any(map(surely_trains, found))):
+                raise Unsure(f"it does not run {name}; if {name_of(other)} is the trainer, give --trainer")
+        scores = [(len(self._traits(run) & measured), not _does_other_work(run)) for run in found]
         best = max(scores, default=None)
         places = {run.at for run, score in zip(found, scores, strict=True) if score == best}
         found = [run for run in found if run.at in places]
+        found = [run for run in found if not _has_other_command(run)] or found  # as in a loop over stages
         paths = sorted({f"{_folder(run)}/{name_of(run)}" for run in found if _folder(run)})
         if len(paths) > 1 and len(places) > 1:
-            raise Unsure(f"it runs {', '.join(paths[:6])}, and --trainer NAME must say which is the trainer")
+            raise must_be_named(paths)
         return found
 
     def notes(self, script: Script, path: Path) -> Iterator[str]:
@@ -71,10 +90,6 @@ class MeasuredJob:
         name, chosen = name_of(script.trainers[0]), {run.at for run in script.trainers}
         if self._run and is_trainer(self._run) and not self._trainer and name != name_of(self._run):
             yield f"The preset was measured on {name_of(self._run)}, and {path} starts {name}."
-        names = list(dict.fromkeys(filter(None, map(name_of, script.reading.runs))))
-        is_told = self._trainer or (self._run and name == name_of(self._run))
-        if names[1:] and not (is_told or shows_training(script.trainers[0])):
-            yield f"Of {', '.join(names[:6])} in {path}, {name} was taken for the trainer. See --trainer."
         if (taken := sorted(set(map(name_of, script.trainers))))[1:]:
             yield f"One command in {path} starts {' or '.join(taken[:6])}, and each takes the preset."
         if len(chosen) > 1:
@@ -100,9 +115,13 @@ def _folder(run: Run) -> str:
     return "" if UNKNOWN in folder or folder == ".." else folder
 
 
-def _only_evaluates(run: Run) -> bool:
+def _does_other_work(run: Run) -> bool:
     words = [word.text for word in run.words[1:]]
-    return any(map(_ONLY_EVALUATES.fullmatch, words)) and not any(map(_TRAINS.fullmatch, words))
+    return any(map(_OTHER_WORK.fullmatch, words)) and not any(map(_TRAINS.fullmatch, words))
+
+
+def _has_other_command(run: Run) -> bool:
+    return any(word.text.isalpha() and _OTHER_WORK.fullmatch(word.text) for word in run.words[1:2])
 
 
 def _lines(script: Script, places: set[int]) -> str:

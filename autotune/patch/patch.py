@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,15 +14,17 @@ from autotune.errors import InputError
 from autotune.files import EditedText
 from autotune.patch import configs, env_files
 from autotune.patch.argument_goals import ArgumentGoal
-from autotune.patch.arguments import Argument, split_arguments
+from autotune.patch.arguments import Argument
 from autotune.patch.diff import diff
 from autotune.patch.measured import MeasuredJob
 from autotune.patch.scripts import ScriptEditor
+from autotune.patch.ties import settings_of, tied
 from autotune.patch.variable_goal import VariableGoal
 from autotune.presets.exports.scripts import in_process_lines, with_frameworks_gc
 from autotune.presets.requirements import check_script
 from autotune.presets.users_files import replace_all
 from autotune.probe.frameworks import prepare
+from autotune.records.config import Settings
 from autotune.records.preset import Preset
 
 _NO_SCRIPT = "Give the script that starts the job as a FILE."
@@ -40,9 +42,6 @@ class Patch:
     def warnings(self) -> list[str]:
         return list(dict.fromkeys([*self.notes, *self.not_placed]))
 
-    def leave_out(self, what: object, reasons: Iterable[str]) -> None:
-        self.not_placed += [f"Not placed: {what}. {reason}" for reason in reasons if reason]
-
     def diff(self) -> str:
         return "".join(map(diff, self.files))
 
@@ -52,51 +51,67 @@ class Patch:
 
 
 def patch(preset: Preset, paths: Sequence[Path], trainer: str = "") -> Patch:
-    """Return the files with the preset in them, in memory. `trainer` names the program that trains."""
-    return _Placer(preset, paths, MeasuredJob(preset, trainer)).place()
+    """Return the files with the preset in them, in memory. `trainer` names the program that trains.
+
+    They hold no trace of a setting that cannot be placed, nor any setting that belongs with it.
+    """
+    job = MeasuredJob(preset, trainer)
+    placer = _Placer(preset, paths, job)
+    left, not_placed = list(settings_of(placer.with_own_gc())), list[str]()
+    while refused := {each: why for each in left if (why := list(filter(None, placer.place(each.settings))))}:
+        not_placed += [_not_placed(each.label, why) for each, whys in refused.items() for why in whys]
+        left = [each for each in left if each not in refused]
+        also = tied(preset, left, list(refused)) if left else {}
+        not_placed += [_not_placed(each.label, f"It belongs with {also[each].label}.") for each in also]
+        left, placer = [each for each in left if each not in also], _Placer(preset, paths, job)
+    if undone := [_not_placed(*each) for script in placer.scripts for each in script.read_back()]:
+        placer = _Placer(preset, paths, job)
+    notes = [*placer.notes, *(note for script in placer.scripts for note in script.notes)]
+    return Patch(placer.files, [*not_placed, *undone], notes)
+
+
+def _not_placed(what: object, reason: str) -> str:
+    return f"Not placed: {what}. {reason}"
 
 
 class _Placer:
     def __init__(self, preset: Preset, paths: Sequence[Path], job: MeasuredJob) -> None:
-        self._preset, self._job, self._result = preset, job, Patch()
+        self._preset, self._job = preset, job
+        self.files: list[EditedText] = []
+        self.notes: list[str] = []
         self._configs: list[ConfigFile] = []
         self._lists: list[EditedText] = []
-        self._scripts: list[ScriptEditor] = []
+        self.scripts: list[ScriptEditor] = []
         for path in paths:
             file = EditedText(path)
-            if not any(path.samefile(other.path) for other in self._result.files):
-                self._result.files.append(self._take(file))
-        for outer in list(self._scripts):  # the inner script has the last word, so the settings go there
+            if not any(path.samefile(other.path) for other in self.files):
+                self.files.append(self._take(file))
+        for outer in list(self.scripts):  # the inner script has the last word, so the settings go there
             for inner in (
-                each for each in self._scripts if each.file.path.name == outer.inner and each is not outer
+                each for each in self.scripts if each.file.path.name == outer.inner and each is not outer
             ):
                 inner.given += [word.text for run in outer.trainers for word in run.words[1:]]
-                self._scripts = [each for each in self._scripts if each is not outer]
-        self._launchers = [script for script in self._scripts if script.starts_job]
+                inner.was_measured |= outer.was_measured
+                self.scripts = [each for each in self.scripts if each is not outer]
+        self._launchers = [script for script in self.scripts if script.starts_job]
         self._runs = [run for script in self._launchers for run in script.trainers]
         documents = [config for config in self._configs if not config.is_python and not self._writer(config)]
         self._own = configs.trainers_files(documents, self._runs, preset)
 
-    def place(self) -> Patch:
-        result, preset = self._result, self._with_own_gc()
-        settings = preset.settings
+    def place(self, settings: Settings) -> Iterator[str]:
+        """Place one setting, and yield for each file why it could not take that, or else ""."""
         for name, keys in settings.files.items():
-            self._place_keys(name, keys)
+            for key, value in keys.items():
+                yield from self._place_key(name, key, value)
         for switch in settings.remove_args:
-            result.leave_out(f"the removal of {switch}", self._remove(switch))
-        for argument in split_arguments(settings.args):
-            result.leave_out(argument, self._place_argument(argument))
+            yield from self._remove(switch)
+        if settings.args:
+            yield from self._place_argument(Argument(settings.args))
         for name, value in (dict.fromkeys(settings.unset) | settings.env).items():
-            result.leave_out(f"unset {name}" if value is None else name, self._place_variable(name, value))
+            yield from self._place_variable(name, value)
         if settings.python:
-            lines = in_process_lines(preset, settings.python)
-            reasons = [script.set_block(lines) for script in self._launchers or self._scripts]
-            result.leave_out(", ".join(f"python.{name}" for name in settings.python), reasons or [_NO_SCRIPT])
-        for script in self._scripts:
-            result.notes += script.notes
-            for setting, reason in script.read_back():
-                result.leave_out(setting, [reason])
-        return result
+            lines = in_process_lines(self._preset, settings.python)
+            yield from [script.set_block(lines) for script in self._launchers or self.scripts] or [_NO_SCRIPT]
 
     def _take(self, file: EditedText) -> EditedText:
         path = file.path
@@ -112,27 +127,25 @@ class _Placer:
         if env_files.is_list(file):
             self._lists.append(file)
         else:
-            self._scripts.append(ScriptEditor(file, self._job))
+            self.scripts.append(ScriptEditor(file, self._job))
         return file
 
-    def _with_own_gc(self) -> Preset:
-        """Return the preset with the framework's own options in place of `gc_interval`, if it has any."""
+    def with_own_gc(self) -> Settings:
+        """Return the settings with the framework's own options in place of `gc_interval`, if it has any."""
         preset, python = self._preset, dict(self._preset.settings.python)
         if "gc_interval" not in python or not self._launchers:
-            return preset
+            return preset.settings
         framework = {**preset.workload.get("facts", {}), **preset.stack.get("facts", {})}.get("framework")
         if self._runs and not framework:
             framework = prepare(["python", *map(str, self._runs[0].words)], None).facts.get("framework")
         if framework != "megatron-bridge":
-            return with_frameworks_gc(preset, framework)
+            return with_frameworks_gc(preset, framework).settings
         own = ("train.manual_gc=true", f"train.manual_gc_interval={python.pop('gc_interval')}")
-        return replace(
-            preset, settings=replace(preset.settings, args=(*preset.settings.args, *own), python=python)
-        )
+        return replace(preset.settings, args=(*preset.settings.args, *own), python=python)
 
     def _writer(self, config: ConfigFile) -> Path | None:
         """Return the script that writes a file anew, which would undo an edit."""
-        return next((each.file.path for each in self._scripts if config.file.path.name in each.written), None)
+        return next((each.file.path for each in self.scripts if config.file.path.name in each.written), None)
 
     def _place_variable(self, name: str, value: str | None) -> list[str]:
         reasons = [env_files.set_line(file, name, value) for file in self._lists]
@@ -145,26 +158,25 @@ class _Placer:
             if value is not None and (config.file.path.name in named or config.has("env_vars")):  # Ray's
                 reasons.append(self._set(config, f"+env_vars.{name}", value))
                 files.append(config.file.path.name)
-        reasons += [script.set_variable(name, value, files) for script in self._scripts]
+        reasons += [script.set_variable(name, value, files) for script in self.scripts]
         return reasons or [f"{_NO_SCRIPT} It needs `{VariableGoal(name, value).line}`."]
 
-    def _place_keys(self, name: str, keys: dict[str, Any]) -> None:
-        """Set the keys that a preset has for the config file `name`.
+    def _place_key(self, name: str, key: str, value: Any) -> list[str]:
+        """Set one of the keys that a preset has for the config file `name`.
 
         They go into that very file if it was given, or else into the files with the same base name. Failing
         that, they go into the one file that has any of the keys and that the preset does not name otherwise.
         """
         alike = [config for config in self._configs if config.is_python == name.endswith(".py")]
         named = {Path(file).name for file in self._preset.settings.files}
+        keys = self._preset.settings.files[name]
         others = [c for c in alike if c.file.path.name not in named and any(map(c.has, keys))]
         targets = (
             [config for config in alike if config.file.path.resolve() == Path(name).resolve()]
             or [config for config in alike if config.file.path.name == Path(name).name]
             or others[: len(others) == 1]
         )
-        for key, value in keys.items():
-            reasons = [self._set(config, key, value) for config in targets] or [f"Give {name} as a FILE."]
-            self._result.leave_out(f"{key.lstrip('+')}={as_text(value)}", reasons)
+        return [self._set(config, key, value) for config in targets] or [f"Give {name} as a FILE."]
 
     def _set(self, config: ConfigFile, key: str, value: Any) -> str:
         if writer := self._writer(config):
@@ -190,9 +202,7 @@ class _Placer:
             in_file, reasons = True, [script.set_argument(argument, True) for script in self._launchers]
         for config in (config for config in self._configs if not config.is_python):
             if configs.contradicts(config, argument) and (in_file or self._launchers):
-                self._result.notes.append(
-                    f"{config.name} has {argument.name.lstrip('-+')} too, and keeps its value."
-                )
+                self.notes.append(f"{config.name} has {argument.name.lstrip('-+')} too, and keeps its value.")
         if self._launchers:
             return reasons
         if holders[1:]:

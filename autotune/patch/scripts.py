@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from autotune.files import EditedText
 from autotune.patch.argument_goals import ArgumentGoal, RemovalGoal
@@ -14,6 +15,7 @@ from autotune.patch.variable_goal import VariableGoal
 from autotune.shell.environment import Gap
 from autotune.shell.interpreter import Run
 from autotune.shell.scanner import SCRIPT_SUFFIXES
+from autotune.shell.sourced import SourcedFiles
 from autotune.shell.syntax import Unreadable
 from autotune.shell.trainers import HOLDS_A_JOB, Unsure, launchers_of, name_of
 
@@ -31,11 +33,13 @@ class ScriptEditor:
         self.file, self._job = file, job
         self.given = job.arguments_of(file.path.name)
         """The arguments that the script itself is known to be given."""
+        self.was_measured = job.starts(file.path.name)
+        self._sourced = SourcedFiles([file.path.parent, Path()])
         self._doubt = ""
         self._placed: list[tuple[object, Goal]] = []
-        self._first = Script("", (), job.select)
+        self._first = self._read("")
         try:
-            self._first = Script(file.text, (), job.select)
+            self._first = self._read(file.text)
         except Unreadable as error:
             self._doubt = f"{file.path} cannot be followed: {error}"
         except Unsure as error:
@@ -90,7 +94,7 @@ class ScriptEditor:
         bare = self._first.with_text(_without_block(self.file.text))
         at = min((run.statement for run in (*bare.ray_starts, *bare.trainers)), default=len(bare.text))
         start, _, block = edit = line_above(bare.text, at, "\n".join([_BEGIN, *lines, _END]))
-        script = Script(applied(bare.text, [edit]), ["PYTHONPATH"], self._job.select)
+        script = self._read(applied(bare.text, [edit]), ["PYTHONPATH"])
         for run in script.trainers:
             for origin in run.env["PYTHONPATH"]:
                 if isinstance(origin, Gap) or not 0 <= origin.word.pieces[0].sites[0][0] - start < len(block):
@@ -104,16 +108,22 @@ class ScriptEditor:
         """Yield each setting that was placed and is not in the finished text, with the reason."""
         if self._placed:
             watched = [name for _, goal in self._placed for name in goal.watched]
-            script = Script(self.file.text, watched, self._job.select)
+            script = self._read(self.file.text, watched)
             for setting, goal in self._placed:
                 if self._refusal(script, goal):
                     yield setting, f"Another of the preset's settings undoes it in {self.file.path}."
+
+    def _read(self, text: str, watched: Sequence[str] = ()) -> Script:
+        return Script(text, watched, self._job.select, self._sourced)
 
     def _place(self, setting: object, goal: Goal, need: str) -> str:
         if self._doubt:
             why, self._doubt = self._doubt, f"{self.file.path} is left alone, as above"
             return f"{why}. {need}."
-        script = reach(Script(self.file.text, goal.watched, self._job.select), goal)
+        script = reach(first := self._read(self.file.text, goal.watched), goal)
+        if isinstance(goal, VariableGoal) and self.was_measured and goal.name in script.reading.inherits:
+            above = line_above(first.text, first.reading.inherits[goal.name], goal.line)  # as in a probe
+            script = reach(first.with_text(applied(first.text, [above])), goal)
         if not (refusal := self._refusal(script, goal)):
             self.file.text = script.text
             self._placed.append((setting, goal))
@@ -122,7 +132,7 @@ class ScriptEditor:
     def _refusal(self, script: Script, goal: Goal) -> str:
         for run in goal.targets(script):
             if obstacle := goal.obstacle(script, run):
-                return f"{self._where(script, run)}: {obstacle}. {goal.advice(run)}."
+                return f"{self._where(script, run)}: {obstacle}. {goal.advice(script, run)}."
         return ""
 
     def _where(self, script: Script, run: Run) -> str:
@@ -131,7 +141,9 @@ class ScriptEditor:
             list(dict.fromkeys(each.at for each in runs)) for runs in (self.trainers, script.trainers)
         )
         at = dict(zip(new, old, strict=False)).get(run.at)
-        return f"{self.file.path}" + ("" if at is None else f", line {self._first.line(at)}")
+        return f"{self.file.path}" + (
+            "" if at is None or at > len(self._first.text) else f", line {self._first.line(at)}"
+        )
 
 
 def _without_block(text: str) -> str:

@@ -15,6 +15,7 @@ from itertools import islice, product, zip_longest
 
 from autotune.shell.interpreter import Run, follow
 from autotune.shell.scanner import NAME
+from autotune.shell.sourced import SourcedFiles
 from autotune.shell.syntax import Unreadable
 from autotune.shell.traced import Piece, Span, Traced, shared_depth, sites_of
 from autotune.shell.trainers import Unsure, name_of
@@ -22,18 +23,22 @@ from autotune.shell.trainers import Unsure, name_of
 Edit = tuple[int, int, str]
 _MOST_READINGS, _MOST_ALONE = 150, 8  # which keep the time linear in the script
 _QUOTE_AFTER, _QUOTE_BEFORE = re.compile(r"""\\*["']"""), re.compile(r"""\\*["']\Z""")
-_STAYS_ABOVE = re.compile(r"[ \t]*#(?![!$]|[A-Z]{2}| autotune:)")
+_STAYS_ABOVE = re.compile(r"[ \t]*#(?![!$]|[A-Z]{2}| ?(?:autotune|flux):)")
 
 
 class Script:
     """A script's text as it was read, with the commands that `select` takes for the trainer."""
 
     def __init__(
-        self, text: str, watched: Sequence[str], select: Callable[[Sequence[Run]], list[Run]]
+        self,
+        text: str,
+        watched: Sequence[str],
+        select: Callable[[Sequence[Run]], list[Run]],
+        files: SourcedFiles,
     ) -> None:
-        self.text, self._watched, self._select = text, watched, select
+        self.text, self._watched, self._select, self._files = text, watched, select, files
         self._counts: dict[str, int] = {}
-        self.reading = follow(text, watched)
+        self.reading = follow(text, watched, files)
         self.trainers = select(self.reading.runs)
 
     @cached_property
@@ -44,7 +49,7 @@ class Script:
         return [run for run in self.reading.runs if [word.name for word in run.words[:2]] == ["ray", "start"]]
 
     def with_text(self, text: str) -> "Script":
-        return Script(text, self._watched, self._select)
+        return Script(text, self._watched, self._select, self._files)
 
     def count(self, pattern: str) -> int:
         """Return how often a regular expression matches, outside lines that are comments."""
@@ -62,7 +67,7 @@ class Script:
 
     @cached_property
     def _code(self) -> str:
-        return re.sub(r"(?m)^[ \t]*#.*", "", self.text)
+        return re.sub(r"(?m)^[ \t]*#.*", "", "\n".join([self.text, *self.reading.sourced]))
 
     def line(self, at: int) -> int:
         return self.text.count("\n", 0, at) + 1
@@ -93,7 +98,7 @@ class Goal(ABC):
         """Yield edits that may lower the distance, the neatest first."""
 
     @abstractmethod
-    def advice(self, run: Run) -> str:
+    def advice(self, script: Script, run: Run) -> str:
         """Return what to do by hand."""
 
     def rest(self, run: Run) -> list[str]:
@@ -166,10 +171,10 @@ def _skeleton(script: Script, goal: Goal) -> list[tuple[str, ...]]:
 
 
 def applied(text: str, edits: Iterable[Edit]) -> str:
-    """Return the text with the edits, but for any that overlaps an earlier one."""
+    """Return the text with the edits, but for any that overlaps an earlier one or lies in a sourced file."""
     parts, done = [], 0
     for start, end, new in sorted(set(edits)):
-        if done <= start <= end:
+        if done <= start <= end <= len(text):
             parts += [text[done:start], new]
             done = end
     return "".join(parts) + text[done:]

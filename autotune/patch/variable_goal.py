@@ -49,6 +49,8 @@ class VariableGoal(Goal):
         submits = any(layer.program == "ray" for layer in run.layers)
         if script.trainers and script.count("RAY_ADDRESS=") and not (submits or script.ray_starts):
             return "Ray's workers have the environment of the cluster at RAY_ADDRESS"
+        if self.name in script.reading.inherits and self._is_used(script):
+            return "the script takes it from its caller, and works out more from it"
         faults = self._faults(run)
         gaps = [fault.reason for fault in faults if isinstance(fault, Gap)]
         return gaps[-1] if gaps else "it is set where it cannot be changed alone" if faults else ""
@@ -72,7 +74,9 @@ class VariableGoal(Goal):
         yield line_above(text, (first if self._faults(first) else run).statement, self.line)
         yield from self._with_env(text, run)
 
-    def advice(self, run: Run) -> str:
+    def advice(self, script: Script, run: Run) -> str:
+        if self.name in script.reading.inherits and self._is_used(script):
+            return f"If that should follow too, put `{self.line}` at the top of the script"
         files = [fault.file for fault in self._faults(run) if isinstance(fault, Gap) and fault.file]
         if files and self.value is not None:
             return f"Give {files[-1]} as a FILE too, or set {self.name} to {shlex.quote(self.value)} there"
@@ -88,11 +92,17 @@ class VariableGoal(Goal):
     def _env_words(self) -> list[str]:
         return ["-u", self.name] if self.value is None else [f"{self.name}={self.value}"]
 
+    def _is_used(self, script: Script) -> bool:
+        return any(read.partition("=")[0] == self.name for read in script.reading.reads)
+
     def _assignments(self, script: Script) -> int:
         return script.count(rf'{self.name}[="\\]')
 
     def _faults(self, run: Run) -> list[Origin]:
-        return [origin for origin in run.env[self.name] if not self._is_right(origin)]
+        workers = (origin for layer in run.layers for origin in layer.workers_env.get(self.name, ()))
+        return [
+            origin for origin in dict.fromkeys([*workers, *run.env[self.name]]) if not self._is_right(origin)
+        ]
 
     def _is_right(self, origin: Origin) -> bool:
         if isinstance(origin, Gap):

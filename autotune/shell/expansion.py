@@ -7,7 +7,7 @@ from itertools import groupby
 
 from autotune.shell.scanner import NAME
 from autotune.shell.syntax import Node, Part, Unreadable
-from autotune.shell.traced import UNKNOWN, Piece, Traced, cut, sites_of
+from autotune.shell.traced import A_PATTERN, UNKNOWN, Piece, Traced, cut, sites_of
 from autotune.shell.variables import (
     ELEMENT_END,
     Choice,
@@ -15,13 +15,13 @@ from autotune.shell.variables import (
     Value,
     either,
     guarded,
+    has_text,
     pick,
     through,
     ways_of,
 )
 
 _PATTERN = re.compile(r"[*?]|\{[^{}]*(?:,|\.\.)|(?<![^=:])~")
-_A_PATTERN = frozenset({-1})
 _SPLIT = re.compile(r"([ \t\r\n\1]+)|[^ \t\r\n\1]+")
 
 
@@ -61,7 +61,7 @@ class Expander:
                     at = pattern.start()
                     fields[-1] += [
                         cut(piece, 0, at),
-                        cut(piece._replace(guards=piece.guards | _A_PATTERN), at, len(piece.text)),
+                        cut(piece._replace(guards=piece.guards | {A_PATTERN}), at, len(piece.text)),
                     ]
                 else:
                     fields[-1].append(piece)
@@ -80,7 +80,7 @@ class Expander:
             else:
                 found = self._part(part, "" if value else of)
                 if part.kind == "text" and not part.quoted and re.search("[{~]", self.typed([part])):
-                    found = through(found, (), _A_PATTERN)  # which `export` expands
+                    found = through(found, (), frozenset({A_PATTERN}))  # which `export` expands
                 value += _joined(found) if part.subscript or part.name in ("@", "*") else found
         return tuple(value)
 
@@ -149,8 +149,9 @@ class Expander:
     def _parameter(self, part: Part) -> Value | None:
         name = "@" if part.name == "*" or (part.name.isdecimal() and part.name != "0") else part.name
         variable = self._scope[name]
-        value = variable.value if variable.exported or variable.shell == self.shell else None
-        self.reads.append((name, value))
+        is_seen = variable.exported or variable.shell == self.shell
+        self.reads.append((name, variable.value if is_seen else None))
+        value = variable.held(name) if is_seen else None
         if value and part.name.isdecimal():
             value = _element(value, int(part.name) - 1)
         elif value and not part.subscript and name != "@" and _is_array(value):
@@ -163,11 +164,11 @@ class Expander:
         if part.operator.endswith("+"):
             return either([other, ()])
         if value is None:
-            value = guarded(other) if _has_text(other) else None
-        elif not _has_text(value):
+            value = guarded(other) if has_text(other) else None
+        elif not has_text(value):
             value = other if part.operator[0] == ":" else value
-        elif len(value) == 1 and isinstance(value[0], Choice) and not all(map(_has_text, value[0].values)):
-            value = either([option if _has_text(option) else other for option in value[0].values])
+        elif len(value) == 1 and isinstance(value[0], Choice) and not all(map(has_text, value[0].values)):
+            value = either([option if has_text(option) else other for option in value[0].values])
         if part.operator.endswith("=") and value is not None:
             self._scope[name] = replace(variable, value=value, shell=self.shell)
         return value
@@ -179,10 +180,6 @@ def _size(value: Value) -> int:
         for item in value
     )
     return sum(sizes)
-
-
-def _has_text(value: Value) -> bool:
-    return any(isinstance(item, Choice) or item.text for item in value)
 
 
 def _is_array(value: Value) -> bool:

@@ -9,15 +9,33 @@ from functools import partial
 from autotune.shell.assignments import DECLARERS
 from autotune.shell.environment import INHERITED, UNSET, Environment, Gap, Origin, Setter
 from autotune.shell.expansion import Expander
+from autotune.shell.launchers import CHORES
 from autotune.shell.scanner import NAME
+from autotune.shell.sourced import SOURCE, SourcedFiles, activates
 from autotune.shell.syntax import Node, Part, ShellSyntaxError, Unreadable, parse
 from autotune.shell.traced import UNKNOWN, Piece, Traced, cut
-from autotune.shell.variables import ELEMENT_END, Changes, Scope, Value, Variable, either, pick, ways_of
-from autotune.shell.wrappers import SHELL, Layer, assign, unwrap
+from autotune.shell.variables import (
+    ELEMENT_END,
+    Changes,
+    Scope,
+    Value,
+    Variable,
+    either,
+    pick,
+    unknown,
+    ways_of,
+)
+from autotune.shell.wrappers import SHELL, STEER_SLURM, Layer, assign, is_program, unwrap
 
 _ASSIGNMENT = re.compile(rf"({NAME})(\[[^=]*\])?(\+?)=")
 _DIRECTIVE = re.compile(r"^[ \t]*#SBATCH[ \t]([^#\n]*)", re.MULTILINE)
 _SET_UNKNOWN = ("read", "mapfile", "readarray", "getopts", "let", "printf")
+_ACTIVATES = re.compile(
+    r"(?:module|ml|(?:conda|mamba|micromamba) (?:de)?activate|spack (?:load|env))(?: .*)?"
+)
+_SETS_UP = re.compile("[_:]|set|init|load|conf")
+"""In a command's name, a sign that it is a function which gives variables their values."""
+_ASKS_IF_EMPTY = re.compile(r"-z \S+")
 _ALL_EXPORT = "set -a"
 """The scope keeps this option, and under `>` and their names the files that the script writes."""
 _UNCALLED = Gap("the script is not seen to call the function that starts the job")
@@ -45,16 +63,22 @@ class Reading:
     """What a program after the script's last line would get."""
     reads: set[str] = field(default_factory=set)
     """What the script's own commands, other than `echo`, read from the watched variables."""
+    inherits: dict[str, int] = field(default_factory=dict)
+    """For each of those that it reads before it has set it, the index of the first such statement."""
+    sourced: dict[str, int] = field(default_factory=dict)
+    """The text of each file that it sources, with the index past its own end that stands for their start."""
     written: dict[str, set[str]] = field(default_factory=dict)
-    """By the name of each file that it redirects output to, the variables that go into it."""
+    """By the name of each file that it writes, the variables that go into it."""
     computed: set[str] = field(default_factory=set)
     """The variables from which it works out something that is not followed."""
 
 
-def follow(text: str, watched: Iterable[str] = ()) -> Reading:
+def follow(text: str, watched: Sequence[str] = (), files: SourcedFiles | None = None) -> Reading:
     """Return what a script may do, and where each program gets the `watched` variables from."""
     try:
-        return _Interpreter(text, tuple(watched)).reading
+        return _Interpreter(
+            text, (*watched, *STEER_SLURM) if watched else (), files or SourcedFiles()
+        ).reading
     except ShellSyntaxError as error:
         raise Unreadable(f"line {text.count(chr(10), 0, error.at) + 1}: {error}") from None
     except RecursionError:
@@ -62,12 +86,15 @@ def follow(text: str, watched: Iterable[str] = ()) -> Reading:
 
 
 class _Interpreter:
-    def __init__(self, text: str, watched: tuple[str, ...]) -> None:
+    def __init__(self, text: str, watched: tuple[str, ...], files: SourcedFiles) -> None:
         self.reading, self._watched = Reading(), watched
+        self._files, self._end, self._sourcing = files, len(text), 0
+        self._unread: set[bool] = set()
+        """For the sourced files that could not be read, whether they may know the script's variables."""
         self._scope = Scope()
         self._words = Expander(Traced([Piece(text, ((0, len(text)),))]), self._scope, self._output)
         self._words.computed = self.reading.computed
-        self._functions: dict[str, tuple[Node, Traced]] = {}
+        self._functions: dict[str, dict[int, tuple[Node, Traced]]] = {}
         self._uncalled: dict[int, tuple[Node, Traced]] = {}
         self._layers: tuple[Layer, ...] = ()
         self._directives = _directives(self._words.source)
@@ -92,6 +119,9 @@ class _Interpreter:
             if self._has_ended:
                 return
             self._words.spend(10)
+            if node.tests:
+                self._note_names(node.tests, keep=False)
+                self._note_names(_ASKS_IF_EMPTY.sub("", node.tests))
             getattr(self, f"_{node.kind}")(node)
 
     def _group(self, node: Node) -> None:
@@ -125,7 +155,9 @@ class _Interpreter:
 
     def _loop(self, node: Node) -> None:
         if node.name:
+            first_read = len(self._words.reads)
             values = [word.pieces for typed in node.words for word in self._words.fields(typed)]
+            self._note_reads(first_read)
             is_plain = values and not any(piece.guards for value in values for piece in value)
             self._set(node.name, either(values) if is_plain else None)
         for _ in range(2):  # the second time, with what the first may have changed
@@ -135,7 +167,10 @@ class _Interpreter:
                 self._run(node.bodies[1])
 
     def _function(self, node: Node) -> None:
-        self._functions[node.name] = self._uncalled[id(node)] = node, self._words.source
+        """Keep every definition of a name, since each branch may have its own."""
+        function = self._functions.setdefault(node.name, {})[node.start] = node, self._words.source
+        if not self._sourcing:
+            self._uncalled[id(node)] = function
 
     def _simple(self, node: Node) -> None:
         expand, printed = self._words, list[Value | None]()
@@ -157,7 +192,8 @@ class _Interpreter:
         start = next((at for at, word in enumerate(node.words) if not self._assigned(word)), len(node.words))
         if start == len(node.words) or expand.typed(node.words[start]) in DECLARERS:
             self._declare(node, start)
-            self._note_reads(first_read)
+            own = [match[1] for word in node.words if (match := self._assigned(word))]
+            self._note_reads(first_read, but=own)
             return None
         words = [field for word in node.words[start:] for field in expand.fields(word)]
         prefixes = [expand.one(expand.value(word)) for word in node.words[:start]]
@@ -170,11 +206,14 @@ class _Interpreter:
                 document = self._scope[_file(target)].value
             elif operator in (">", ">>"):
                 self._write(target, operator, _printed(words, document), names)
-        self._note_reads(first_read, keep=not words or words[0].text not in ("echo", "printf"))
+        for target in _overwritten(words):
+            self._write(target, ">", None, names)
+        head = " ".join(word.text for word in words[:2])
+        self._note_reads(first_read, keep=not re.match(r"(?:echo|printf|:|\[ -z|test -z)(?: |$)", head))
         if words and not self._builtin(words, document):
             env = self._env()
             for word in prefixes:
-                assign(env, word, [word], word.guards)
+                assign(env, word, [word], word)
             redirections = tuple(f"{operator}{text}" for operator, text in targets if "<<" not in operator)
             place = expand.source.cut(node.start, node.start + 1).pieces[0].sites[0][0]
             self._start(
@@ -184,10 +223,10 @@ class _Interpreter:
 
     def _start(self, run: Run, document: Value | None, prefixes: list[Traced]) -> None:
         """Follow a command through its wrappers, and into the script that it may hand to a shell."""
-        if function := self._functions.get(run.words[0].text):
+        if definitions := self._functions.get(run.words[0].text):
             before = {name: self._scope[name] for word in prefixes for name in word.text.split("=")[:1]}
             self._inherit({name: run.env[name] for name in before if name in run.env}, prefixes)
-            self._call(*function, _array(run.words[1:]))
+            self._any_of([partial(self._call, *each, _array(run.words[1:])) for each in definitions.values()])
             self._scope.join([before])
             return
         while run.words and not (run.layers[len(self._layers) :] and run.layers[-1].is_python):
@@ -203,6 +242,8 @@ class _Interpreter:
         if not run.words:  # such as a container that starts its own program
             run.layers, run.words = run.layers[:-1], list(run.layers[-1].words)
         self.reading.runs.append(run)
+        if self._unread and run.layers == self._layers and _may_be_a_function(run.words[0]):
+            self._lose_track(any(self._unread) and bool(_SETS_UP.search(run.words[0].text)))
 
     def _unwrapped(
         self, run: Run, document: Value | None
@@ -254,8 +295,36 @@ class _Interpreter:
                     unwrap([sbatch[0], *self._directives], run.env, ())
                 self._inherit(run.env, prefixes)
                 self._set("@", _array(run.words))
+                if any(re.fullmatch(r"--login|-\w*l\w*", word.text) for word in run.layers[-1].words[1:]):
+                    self._forget(INHERITED)  # a profile may set anything
                 self._run(nodes)
         expand.source, expand.shell, expand.sealed, self._layers, self._directives, self._input = outer
+        return True
+
+    def _source(self, path: Traced, arguments: list[Traced]) -> bool:
+        """Follow a sourced file, and return whether it could be read. No edit can reach its text."""
+        text = self._files.text(path) if self._sourcing < _MOST_NESTED else None
+        try:
+            nodes = parse(text or "")
+        except ShellSyntaxError:
+            text = None
+        if text is None:
+            self._unread.add(not activates(path))
+            self._lose_track(not activates(path))
+            return False
+        if text not in self.reading.sourced:
+            self.reading.sourced[text], self._end = self._end + 1, self._end + 1 + len(text)
+            self._words.spend(-10 * len(text))
+        start, outer, own = self.reading.sourced[text], self._words.source, self._scope["@"]
+        self._words.source = Traced([Piece(text, ((start, start + len(text)),))])
+        if arguments:
+            self._set("@", _array(arguments))
+        self._sourcing += 1
+        with self._until("function"):
+            self._run(nodes)
+        self._sourcing -= 1
+        self._words.source, self._scope["@"] = outer, own if arguments else self._scope["@"]
+        self._forget(INHERITED)  # the file may change, so a variable is set after it all the same
         return True
 
     def _call(self, function: Node, source: Traced, arguments: Value) -> None:
@@ -276,8 +345,12 @@ class _Interpreter:
             self._leave({"exit": "", "return": "function"}.get(program, "loop"))
             self._has_ended = True
         elif program == "unset" and "-f" not in texts:
-            for name in texts:
-                self._scope[name] = Variable((), origins=(UNSET,), shell=self._words.shell)
+            for name, element, _ in (text.partition("[") for text in texts):
+                self._scope[name] = Variable(
+                    unknown(name) if element else (), origins=(UNSET,), shell=self._words.shell
+                )
+            if any(UNKNOWN in name for name in texts):
+                self._forget(INHERITED)
         elif program == "shift":
             self._set("@", _shifted(self._scope["@"].value or (), [*texts, "1"][0]))
         elif program == "set":
@@ -290,7 +363,13 @@ class _Interpreter:
             is_whole = program == "read" and "" in texts and len(names) == 1
             for name in names[: 1 if program == "printf" else None]:
                 self._set(name, _trimmed(document) if document and is_whole else None)
-        elif program in (".", "source", "module", "ml", *DECLARERS) or (words[0].is_unknown and not texts):
+        elif program in SOURCE and texts:
+            return self._source(words[1], words[2:])
+        elif (
+            program in DECLARERS
+            or _ACTIVATES.fullmatch(" ".join([program, *texts[:1]]))
+            or (words[0].is_unknown and not texts)
+        ):
             self._forget(INHERITED)
             return False
         else:
@@ -324,6 +403,7 @@ class _Interpreter:
                     exported=(variable.exported or exports) and "n" not in letters,
                     readonly=variable.readonly or program == "readonly" or "r" in letters,
                     shell=expand.shell,
+                    is_doubted=variable.is_doubted and value is None,
                 )
 
     def _assignments(self, word: Sequence[Part]) -> Iterator[tuple[str, Value | None, Traced | None]]:
@@ -350,7 +430,7 @@ class _Interpreter:
                 [*head.pieces, *(pick(own, 0) if is_plain else [expand.unknown(match.end(), word[-1].end)])]
             )
         if match[3]:
-            value = (*(self._scope[name].value or ()), *value)
+            value = (*(self._scope[name].held(name) or ()), *value)
         yield name, value, whole
 
     def _output(self, nodes: list[Node]) -> Value | None:
@@ -367,17 +447,24 @@ class _Interpreter:
         elif self._scope[_file(target)].value:
             self._set(_file(target), None)
 
-    def _note_reads(self, first: int, keep: bool = True) -> None:
-        for name, value in self._words.reads[first:]:
-            if name in self._watched and (keep or value == ()):  # under `set -u`, even `echo` needs a value
+    def _note_names(self, text: str, keep: bool = True) -> None:
+        first = len(self._words.reads)
+        self._words.reads += [(name, self._scope[name].value) for name in re.findall(NAME, text)]
+        self._note_reads(first, keep)
+
+    def _note_reads(self, first: int, keep: bool = True, but: Sequence[str] = ()) -> None:
+        for name, value in (read for read in self._words.reads[first:] if read[0] in self._watched):
+            if value is None:
+                self.reading.inherits.setdefault(name, self._statement)
+            if (keep and name not in but) or value == ():  # under `set -u`, even `echo` needs a value
                 readings = (Traced(pick(value or (), way)) for way in range(ways_of(value or ())))
                 self.reading.reads |= {name if value is None else f"{name}={each}" for each in readings}
         del self._words.reads[first:]
 
     def _set(self, name: str, value: Value | None) -> None:
-        value = (Piece(UNKNOWN, ((0, 0),), typed=f"${name}"),) if value is None else value
+        value = unknown(name) if value is None else value
         self._scope[name] = replace(
-            self._scope[name], value=value, origins=(INHERITED,), shell=self._words.shell
+            self._scope[name], value=value, origins=(INHERITED,), shell=self._words.shell, is_doubted=False
         )
 
     def _env(self) -> Environment:
@@ -399,6 +486,11 @@ class _Interpreter:
     def _forget(self, gap: Gap) -> None:
         for name in self._watched:
             self._scope[name] = replace(self._scope[name], origins=_with(self._scope[name].origins, gap))
+
+    def _lose_track(self, of_values: bool) -> None:
+        self._forget(INHERITED)
+        if of_values:
+            self._words.spend(self._scope.doubt() // 10)
 
     def _any_of(self, branches: Iterable[Callable[[], None]]) -> None:
         if self._has_ended:
@@ -444,6 +536,21 @@ def _with(origins: tuple[Origin, ...], gap: Gap) -> tuple[Origin, ...]:
 
 def _file(path: Traced) -> str:
     return f">{str(path).removeprefix('./')}"
+
+
+def _may_be_a_function(word: Traced) -> bool:
+    return bool(re.fullmatch(r"[\w:-]+", word.text)) and not (CHORES.fullmatch(word.text) or is_program(word))
+
+
+def _overwritten(words: list[Traced]) -> list[Traced]:
+    """Return the words that may name a file which a command such as `cp` or `sed -i` writes."""
+    program = words[0].name if words else ""
+    if program in ("cp", "mv", "ln", "rsync") and words[2:]:
+        source, target = words[-2:]
+        is_kept_elsewhere = source.name == target.name and source.text.count("/") < target.text.count("/")
+        return [] if is_kept_elsewhere else [target]
+    is_in_place = any(re.match(r"-[a-zA-Z]*i|--in-?place", word.text) for word in words)
+    return words[1:] if program == "tee" or (program in ("sed", "yq", "perl") and is_in_place) else []
 
 
 def _directives(script: Traced) -> list[Traced]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from autotune.shell.scanner import NAME
 
-_BLANKS = re.compile(r"(?:[ \t\r]|\\\r?\n)*(?:#[^\n]*)?")
+_BLANKS = re.compile(r"(?:[ \t\r]|\\\r?\n|`[ \t]*#[^`\n]*`(?=\s))*(?:#[^\n]*)?")
 _KEYWORD = re.compile(
     r"(?:if|then|elif|else|fi|for|select|while|until|do|done|case|in|esac|function|time|\[\[|[{!])(?=[\s(;]|\Z)"
     r"|(?:fi|done|esac|\})(?![^\s;&|)<>])"
@@ -79,6 +79,8 @@ class Node:
     words: list[list[Part]] = field(default_factory=list)
     name: str = ""
     redirections: list[Redirection] = field(default_factory=list)
+    tests: str = ""
+    """The text that `[[`, `((` or `case` looks at."""
 
 
 def parse(text: str) -> list[Node]:
@@ -149,7 +151,9 @@ class _Parser:
         if self.text.startswith("((", start):
             self._brackets()
             changed = re.match(rf"\(\(\s*({NAME})\s*(?:[-+*/]?=(?!=)|\+\+|--)", self.text[start : self.at])
-            return Node("loop", start, [[], []], name=changed[1] if changed else "")
+            return Node(
+                "loop", start, [[], []], name=changed[1] if changed else "", tests=self.text[start : self.at]
+            )
         if self._skip("("):
             return Node("subshell", start, [self._body(")")])
         if keyword in ("", "in", "function") or keyword in _ENDINGS:
@@ -160,7 +164,7 @@ class _Parser:
         if keyword == "[[":
             if not self._take(_TEST):
                 raise ShellSyntaxError("`[[` is not closed", start)
-            return Node("group", start, [[]])
+            return Node("group", start, [[]], tests=self.text[start : self.at])
         if keyword in ("while", "until"):
             return Node("loop", start, [self._body("do"), self._body("done")])
         return {"if": self._if, "case": self._case}.get(keyword, self._for)(start)
@@ -174,8 +178,8 @@ class _Parser:
         return Node("if", start, bodies)
 
     def _case(self, start: int) -> Node:
-        node = Node("case", start)
         self._word()
+        node = Node("case", start, tests=self.text[start : self.at])
         self._new_lines()
         self._expect("in")
         is_complete = False

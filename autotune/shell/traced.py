@@ -9,6 +9,9 @@ from typing import NamedTuple
 UNKNOWN = "\0"
 """Stands for an expansion whose result only running the script would tell. No text file has it."""
 
+A_PATTERN, OVERWRITTEN = -1, -2
+"""The guards of text that the shell may expand, and of a value that an unread file may have replaced."""
+
 Span = tuple[int, int]
 
 
@@ -41,6 +44,10 @@ class Traced:
     @property
     def guards(self) -> frozenset[int]:
         return frozenset().union(*(piece.guards for piece in self.pieces))
+
+    def is_sure(self, beside: "Traced") -> bool:
+        """Return whether it is there as it stands whenever another word is."""
+        return self.guards <= beside.guards - {A_PATTERN, OVERWRITTEN}
 
     @property
     def is_unknown(self) -> bool:

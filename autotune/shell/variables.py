@@ -8,7 +8,7 @@ from itertools import count
 from typing import NamedTuple
 
 from autotune.shell.environment import INHERITED, Origin
-from autotune.shell.traced import UNKNOWN, Piece, Span
+from autotune.shell.traced import OVERWRITTEN, UNKNOWN, Piece, Span
 
 ELEMENT_END = "\1"
 """The text of the piece that follows each element of an array."""
@@ -37,6 +37,14 @@ class Variable:
     readonly: bool = False
     shell: int = 0
     """How many shells deep it was set."""
+    is_doubted: bool = False
+    """Whether a file that could not be read has been sourced since then."""
+
+    def held(self, name: str) -> Value | None:
+        """Return its value, marked if that may have been replaced."""
+        if self.value is None or not self.is_doubted:
+            return self.value
+        return through(self.value, (), frozenset({OVERWRITTEN})) if has_text(self.value) else unknown(name)
 
 
 Changes = dict[str, Variable]
@@ -51,6 +59,14 @@ class Scope:
 
     def __setitem__(self, name: str, variable: Variable) -> None:
         self._variables[name] = variable
+
+    def doubt(self) -> int:
+        """Allow for any variable having been changed, and return how many there are."""
+        variables = dict(self._variables)
+        for name, variable in variables.items():
+            if name.isidentifier() and not (variable.readonly or variable.is_doubted):
+                self[name] = replace(variable, is_doubted=True)
+        return len(variables)
 
     @contextmanager
     def branch(self) -> Iterator[int]:
@@ -78,6 +94,7 @@ class Scope:
                 exported=all(end.exported for end in ends),
                 origins=tuple(dict.fromkeys(origin for end in ends for origin in end.origins)),
                 readonly=any(end.readonly for end in ends),
+                is_doubted=any(end.is_doubted for end in ends),
             )
 
 
@@ -101,6 +118,14 @@ def either(values: Sequence[Value]) -> Value:
 def guarded(value: Value) -> Value:
     """Return a value that holds unless something outside the script changes it."""
     return (Choice((value,), next(_guards), ways_of(value)),)
+
+
+def unknown(name: str) -> Value:
+    return (Piece(UNKNOWN, ((0, 0),), typed=f"${name}"),)
+
+
+def has_text(value: Value) -> bool:
+    return any(isinstance(item, Choice) or item.text for item in value)
 
 
 def ways_of(value: Value) -> int:

@@ -18,11 +18,23 @@ SHELL = r"(?:ba|da|k|z)?sh"
 STARTS_RANKS = r"torchrun|deepspeed|accelerate|composer|colossalai|fabric|ft_launcher"
 RANKS = "torchrun"
 """The `program` of any layer that starts a Python script once for each GPU."""
+STEER_SLURM = (
+    "SLURM_EXPORT_ENV",
+    "SRUN_EXPORT_ENV",
+    "SBATCH_EXPORT",
+    "SLURM_CONTAINER",
+    "PYXIS_CONTAINER_IMAGE",
+)
+"""The variables that stand for an option with which Slurm may hold others back."""
 _PYTHON_VARIABLE = re.compile(r"(?i)python\d*(?:_?(?:bin|exec?|path))?\W*$")
 _LAUNCH_MODULE = re.compile(r"[\w.]*\.(?:distributed\.(?:run|launch)|commands\.launch|launcher\.runner)")
 _RANK_SWITCHES = re.compile(r"--(?:standalone|use[-_]env|multi[-_]gpu|use[-_]\w+|no[-_]\w+|force_multi|cpu)")
 _SCRIPT = re.compile(r"[^-=][^=]*\.py")
-_NAMING = re.compile(r"-[JoepAwn]|--(?:(?:job-|container-)?name|output|error|partition|with|extra|group)")
+_NAMING = re.compile(
+    r"-[JoepAwn]|--(?:output|error|partition|with|extra|group|comment|python|input)"
+    r"|--[\w-]*(?:name|mounts|prolog|epilog|file|path|dir|image)"
+)
+"""The options whose value may look like a program."""
 _TWO_VALUES = re.compile(r"--?(?:[gp]?mca|prtemca|g?env)")
 _JSON_ITEM = r'(,\s*)?"{}"\s*:\s*"([^"]*)"(?(1)|\s*,?)'
 _ASSIGNMENT = re.compile(rf"({NAME})=")
@@ -49,6 +61,8 @@ class Layer:
     is_sealed: bool = False
     carriers: list[Traced] = field(default_factory=list)
     """Its words that only set variables or pass them on."""
+    workers_env: Environment = field(default_factory=dict)
+    """What the workers get that it starts beside the command, as Ray does."""
 
     def given(self, *names: str) -> list[Option]:
         return [option for option in self.options if option.name in names]
@@ -66,6 +80,8 @@ class _Wrapper:
     subcommands: str = ""
     switches: str | None = None
     """For one that takes an image or a host before the command, its options that have no value."""
+    doubts: tuple[str, ...] = ()
+    """Its options with which any variable may change."""
 
 
 def unwrap(
@@ -94,8 +110,12 @@ def unwrap(
     if name == "srun":
         inherited = Layer(name, defaults)
         _read_options(inherited, defaults, 0, None)
-        layer.options[:0] = inherited.given("--export", "--container-image", "--container-name")
+        layer.options[:0] = inherited.given(
+            "--export", "--container-image", "--container-name", "--container", "--environment"
+        )
     wrapper.passes(layer, env)
+    if doubts := layer.given(*wrapper.doubts):
+        _add(env, Gap(f"{name} may change it, given {doubts[0].name}"))
     if hidden := layer.given(""):
         _add(env, Gap(f"{hidden[0].words[0]} may hold options of {name}"))
     entrypoint = [
@@ -109,14 +129,14 @@ def is_program(word: Traced) -> bool:
         [PYTHON, SHELL, STARTS_RANKS, *_WRAPPERS, "swift|megatron|axolotl|llamafactory-cli|trl|tune"]
     )
     is_path = word.text.endswith((".py", *SCRIPT_SUFFIXES))
-    return "=" not in word.text and bool(is_path or re.fullmatch(known, word.name))
+    return not re.search("[=:]", word.text) and bool(is_path or re.fullmatch(known, word.name))
 
 
-def assign(env: Environment, word: Traced, whole: Sequence[Traced], base: frozenset[int]) -> None:
-    """Apply `NAME=value`. Unless its name depends on no more branches than `base`, it may not be there."""
+def assign(env: Environment, word: Traced, whole: Sequence[Traced], base: Traced) -> None:
+    """Apply `NAME=value`. Its name may be less sure to be there than the word `base`."""
     if (match := _ASSIGNMENT.match(word.text)) and match[1] in env:
         setter = Setter(word, word.cut(match.end()), tuple(whole))
-        is_sure = word.cut(0, match.end()).guards <= base
+        is_sure = word.cut(0, match.end()).is_sure(base)
         env[match[1]] = (setter,) if is_sure else (*env[match[1]], setter)
 
 
@@ -230,9 +250,9 @@ def _seal(layer: Layer, env: Environment, gap: Gap, *options: str) -> None:
     env.update(dict.fromkeys(env, (gap,)))
     for option, value in layer.carried(*options):
         if value.text in env:  # without a value outside, it has whatever it had inside
-            doubt = not value.guards <= layer.words[0].guards or UNSET in outer[value.text]
+            doubt = not value.is_sure(layer.words[0]) or UNSET in outer[value.text]
             env[value.text] = (*outer[value.text], *[gap] * doubt)
-        assign(env, value, option.words, layer.words[0].guards)
+        assign(env, value, option.words, layer.words[0])
 
 
 def _listed(layer: Layer, env: Environment, *options: str) -> list[str]:
@@ -244,7 +264,7 @@ def _listed(layer: Layer, env: Environment, *options: str) -> list[str]:
             whole = value.cut(item.start() - 1, item.end()) if item.start() else value.cut(0, item.end() + 1)
             is_alone = item[0] == value.text  # and an empty list would mean something else
             word = value.cut(*item.span(item.lastindex or 0))
-            assign(env, word, [] if is_alone else [whole], layer.words[0].guards)
+            assign(env, word, [] if is_alone else [whole], layer.words[0])
     return names
 
 
@@ -253,7 +273,7 @@ def _env(layer: Layer, env: Environment) -> None:
         _seal(layer, env, Gap(f"{layer.program} clears the environment", only_drops=True))
     for option, value in layer.carried("-u", "--unset", "="):
         if option.name == "=":
-            assign(env, value, [value], layer.words[0].guards)
+            assign(env, value, [value], layer.words[0])
         elif value.text in env:
             env[value.text] = (UNSET,)
 
@@ -261,6 +281,9 @@ def _env(layer: Layer, env: Environment) -> None:
 def _slurm(layer: Layer, env: Environment) -> None:
     layer.options = [o for o in layer.options if o.name != "--export" or o is layer.given("--export")[-1]]
     outer = dict(env)
+    for name in STEER_SLURM:
+        if any(isinstance(each, Setter) and each.value.text != "ALL" for each in env.get(name, ())):
+            _add(env, Gap(f"the script sets {name}"))
     if names := _listed(layer, env, "--export"):
         if any(UNKNOWN in name for name in names):
             _add(env, Gap("a variable holds the list for --export"))
@@ -293,8 +316,8 @@ def _mpi(layer: Layer, env: Environment) -> None:
     for option, value in layer.carried("-x", "-genv", "-env", "--genv", "--env"):
         if option.words[2:] and value.text in env:
             env[value.text] = (Setter(value, option.words[2], tuple(option.words)),)
-        assign(env, value, option.words, layer.words[0].guards)
-        passed += [value.text.partition("=")[0]] if value.cut(0, 1).guards <= layer.words[0].guards else []
+        assign(env, value, option.words, layer.words[0])
+        passed += [value.text.partition("=")[0]] if value.cut(0, 1).is_sure(layer.words[0]) else []
     _add(env, gap, but=passed)
 
 
@@ -328,6 +351,7 @@ def _ray(layer: Layer, env: Environment) -> None:
                     found[name] = (Setter(word, value.cut(*item.span(2)), (word,)),)
     _seal(layer, env, gap)
     env.update(found)
+    layer.workers_env = dict(env)
 
 
 def _is_json(text: str) -> bool:
@@ -354,12 +378,14 @@ _APPTAINER_SWITCHES = (
 _WRAPPERS = {
     "exec|command|time|nohup|nice|ionice|stdbuf|setsid|timeout|numactl|taskset": _Wrapper(),
     "ncu|rocprof|salloc": _Wrapper(),
-    "nsys": _Wrapper(subcommands=" profile"),
-    "uv|poetry|pdm|pipenv": _Wrapper(subcommands=" run"),
-    "conda|mamba|micromamba|pixi": _Wrapper(_may_set, " run"),
+    "nsys": _Wrapper(subcommands=" profile", doubts=("-e", "--env-var", "-n", "--inherit-environment")),
+    "uv|poetry": _Wrapper(subcommands=" run", doubts=("--env-file",)),
+    "conda|mamba|micromamba|pixi|pdm|pipenv": _Wrapper(_may_set, " run"),
     "horovodrun|aprun|jsrun|ibrun|shifter|qsub|bsub": _Wrapper(_may_set),
-    "env|sudo": _Wrapper(_env),
-    "srun|sbatch": _Wrapper(_slurm),
+    "env|sudo": _Wrapper(_env, doubts=("-S", "--split-string")),
+    "srun|sbatch": _Wrapper(
+        _slurm, doubts=("--container", "--environment", "--task-prolog", "--export-file")
+    ),
     r"mpirun|mpiexec(?:\.hydra)?": _Wrapper(_mpi),
     "docker|nvidia-docker|podman|podman-hpc|nerdctl": _Wrapper(_docker, " run| exec", _DOCKER_SWITCHES),
     "apptainer|singularity": _Wrapper(_apptainer, " exec| run", _APPTAINER_SWITCHES),

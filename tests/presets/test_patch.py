@@ -93,6 +93,25 @@ def sides(script):
         (ENV, 'CMD="env A=«1|2» python t.py"\nsrun bash -c "$CMD"\n'),
         (ENV, "# A=1\r\nexport B=1\r\n«|export A=2\r\n»"),
         (ENV, "export B=1\r\nexport A=«1|2»\r\npython t.py\n"),
+        (ENV, "\ufeff«|export A=2\r\n»python t.py \\\r\n  --a"),
+        (ENV, "# flux: -N 2\n«|export A=2\n»python t.py"),
+        (ENV, "export A=«1|2»\nconda activate lab\n«|export A=2\n»python t.py"),
+        (ENV, "bash -lc '«|env A=2 »python t.py'"),
+        (ENV, "srun --environment=lab «|env A=2 »python t.py"),
+        (ENV, "nsys profile -e A=1 «|env A=2 »python t.py"),
+        (
+            ENV,
+            """ray job submit «|--runtime-env-json '{"env_vars": {"A": "2"}}' »-- env A=«1|2» python t.py""",
+        ),
+        (MBS, "srun --container-mounts a.py:/b.py bash -c 'python t.py«| --micro-batch 4»'"),
+        (MBS, "srun --comment python --task-epilog a.py bash -c 'python t.py«| --micro-batch 4»'"),
+        (MBS, "python make_train_data.py\ntorchrun t.py«| --micro-batch 4»"),
+        (MBS, "python t.py --micro-batch=«1|4» @more.txt«| --micro-batch 4»"),
+        (MBS, 'X="--micro-batch «1|4»"\nsource $SITE/env.sh\npython t.py $X«| --micro-batch 4»'),
+        (MBS, 'X="--micro-batch «1|4»"\nsource $VENV/bin/activate\npython t.py $X'),
+        (MBS, 'X=""\nsource gone.sh\npython t.py --micro-batch «1|4» $X«| --micro-batch 4»'),
+        (MBS, "X=(--a 1); unset 'X[1]'\npython t.py --micro-batch «1|4» ${X[@]}«| --micro-batch 4»"),
+        (Settings(args=("b=2",)), "python t.py a=1«| b=2» --config-name c"),
         (UNSET, "«export A=1|unset A» # why\n«A=3 |»python t.py\n"),
         (UNSET, "export« A=1|» B=1\n«|unset A\n»python t.py\n"),
         (UNSET, "«|unset A\n»mpirun« -x A=0|» -x B=1 python t.py\n"),
@@ -153,6 +172,7 @@ def test_a_script_changes_in_place_and_no_further(tmp_path, preset, script):
         ),
         ("if [ $1 ]; then S=a.py; else S=b.py; fi\ntorchrun $S«| --micro-batch 4»", "starts a.py or b.py"),
         ("python t.py«| --micro-batch 4»\npython t.py --mode eval", "which stay (line 2)"),
+        ("python t.py prepare\npython t.py fit«| --micro-batch 4»", "which stay (line 1)"),
     ],
 )
 def test_a_choice_that_may_surprise_is_named(tmp_path, script, warning):
@@ -258,6 +278,17 @@ def test_each_setting_goes_to_the_file_that_has_the_last_word(tmp_path, preset, 
         (Settings(files={"ds.json": {"bukket": 1}}), "ds.json", '{"bucket": 2}', "Did you mean bucket?"),
         (MBS, "t.sh", "export A=1", "--micro-batch 4. Give the script"),
         (MBS, "t.sh", "python a.py\npython b.py", "it runs a.py, b.py, and --trainer"),
+        (MBS, "t.sh", "python download.py\npython t.py", "it runs t.py, download.py, and --trainer"),
+        (ENV, "t.sh", "srun python stats.py\npython main.py", "it runs stats.py, main.py, and --trainer"),
+        (ENV, "t.sh", "python build_train_set.py\npython main.py", "--trainer"),
+        (ENV, "t.sh", "python make_shards.py", "--trainer"),
+        (ENV, "t.sh", "python stats.py\nsource gone/run.sh", "--trainer"),
+        (ENV, "t.sh", "python stats.py\nwandb agent sweep", "--trainer"),
+        (MBS, "t.sh", "for s in tokenize fit; do python t.py $s; done", "only the trainer would get it"),
+        (MBS, "t.sh", "llamafactory-cli train c.yaml a=1", "may read nothing but c.yaml"),
+        (ENV, "t.sh", "env -S 'A=1 python' t.py", "env may change it"),
+        (ENV, "t.sh", "A=${A:-1}\npython t.py --workers $A", "put `export A=2` at the top"),
+        (ENV, "t.sh", "[[ $A ]] && X=--fast\npython t.py $X", "takes it from its caller"),
         (MBS, "t.sh", "python t.py job.json", "may read nothing but job.json"),
         (
             MBS,
@@ -304,8 +335,51 @@ def test_the_finished_script_is_read_back(tmp_path):
     assert refusal.startswith("Not placed: --hook a. Another of the preset's settings undoes it")
 
 
-def test_a_config_that_the_script_writes_anew_is_not_edited(tmp_path):
-    files = {"t.sh": "echo {} >ds.json\npython t.py", "ds.json": '{"a": 1}'}
+def test_a_script_that_was_measured_reads_a_variable_as_it_did_then(tmp_path):
+    before, after = sides("#!/bin/sh\n«|export A=2\n»A=${A:-1}\npython t.py --workers $A\n")
+    assert patched(tmp_path, ENV, before, workload={"command": ["./train.sh"]}) == (after, [])
+
+
+def test_another_program_than_the_measured_one_needs_a_sign_of_training(tmp_path):
+    workload = {"command": ["python", "main.py"]}
+    after, (warning,) = patched(tmp_path, ENV, "srun python stats.py", workload=workload)
+    assert after == "srun python stats.py" and "it does not run main.py; if stats.py is" in warning
+
+
+def test_a_sourced_file_is_read_and_never_edited(tmp_path):
+    (other := tmp_path / "env.sh").write_text(text := 'X="--micro-batch 1 --redo"\n[ $1 ] && . env.sh\n')
+    before, after = sides('X=--a\n. "$(dirname "$0")/env.sh"\npython t.py $X«| --micro-batch 4»')
+    written, (warning,) = patched(tmp_path, MBS.followed_by(REDO), before)
+    assert (written, other.read_text()) == (after, text) and "the removal of --redo" in warning
+
+
+@pytest.mark.parametrize(
+    ("settings", "fields"),
+    [
+        (Settings(args=("--micro-batch", "4"), files={"gone.json": {"gradient_accumulation_steps": 2}}), {}),
+        (Settings({"MBS": "4"}, files={"gone.json": {"grad_accum": 2}}), {}),
+        (Settings(args=("--micro-batch", "4"), files={"gone.yaml": {"gradient_checkpointing": True}}), {}),
+        (Settings(args=("--moe-a", "x"), files={"gone.yaml": {"model.moe_b": "y"}}), {}),
+        (Settings(args=("--x", "4"), files={"gone.yaml": {"y": 2}}), {"flags": {"both": "on"}}),
+        (Settings(args=("--x", "4"), files={"gone.yaml": {"y": 2}}), {"requires": {"ranks": 8}}),
+    ],
+)
+def test_a_setting_is_left_out_with_one_that_it_belongs_with(tmp_path, settings, fields):
+    after, warnings = patched(tmp_path, settings.followed_by(ENV), "python t.py\n", **fields)
+    assert after == "export A=2\npython t.py\n" and "It belongs with" in warnings[1]
+
+
+def test_a_variable_is_left_out_with_the_option_that_a_constraint_ties_it_to(tmp_path):
+    settings = Settings({"NVTE_FLASH_ATTN": "0"}, args=("--attention-backend", "fused"))
+    after, warnings = patched(tmp_path, settings, "python t.py job.json")
+    assert after == "python t.py job.json" and "NVTE_FLASH_ATTN. It belongs with --attention" in warnings[1]
+
+
+@pytest.mark.parametrize(
+    "write", ["echo {} >ds.json", "cp base.json ds.json", "sed -i s/1/3/ ds.json", "echo {} | tee ds.json"]
+)
+def test_a_config_that_the_script_writes_anew_is_not_edited(tmp_path, write):
+    files = {"t.sh": f"{write}\npython t.py", "ds.json": '{"a": 1}'}
     after, (warning,) = patched_files(tmp_path, Settings(files={"ds.json": {"a": 2}}), files)
     assert after == list(files.values()) and "anew each time" in warning
 

@@ -2,7 +2,6 @@
 
 import random
 import re
-import shlex
 
 import pytest
 import typer
@@ -81,6 +80,59 @@ SHELLS = [
     "for seed in 1 2; do\n  {launcher} {job} --seed $seed\n  export NCCL_A=9\ndone",
     'if [ "$MODE" = 1 ]; then\n  {launcher} {job}\nelse\n  {job} &\n  wait\nfi',
 ]
+FILES = {
+    "site.sh": "export NCCL_A=site SITE_ARGS='--batch 8'\n",
+    "late.sh": 'ARGS="--batch 8"\nB=8\n',
+    "redo.sh": 'MORE="--redo"\n',
+    "lib.sh": 'setup() { export NCCL_A=lib; }\nlaunch() { srun --export=NONE torchrun "$@"; }\n',
+    "uses.sh": 'TAG="run$B"\n',
+    "job.env": "NCCL_A=file\nNCCL_GONE=file\n",
+}
+JOB = "train.py --batch 1 --redo"
+TYPED = [
+    f'run() {{\n  local n=$1; shift\n  torchrun --nproc-per-node $n "$@"\n}}\nrun 8 {JOB}',
+    f"if [ $MODE = 1 ]; then on() {{ export NCCL_A=1; }}; else on() {{ :; }}; fi\non\npython {JOB}",
+    f"until python {JOB}; do export NCCL_A=1; done",
+    f"case $MODE in\n  1) exec torchrun {JOB} ;;\n  *) exec python {JOB} ;;\nesac",
+    f"export NCCL_A=1\nenv -i PATH=$PATH NCCL_GONE=1 python {JOB}",
+    f"sudo -u me NCCL_A=1 python {JOB}",
+    f"for h in a b; do ssh $h NCCL_A=1 torchrun {JOB}; done",
+    f'pdsh -w a,b "cd .; export NCCL_GONE=1; torchrun {JOB}"',
+    f"ssh node1 <<END\nexport NCCL_A=1\npython {JOB}\nEND",
+    f"export SLURM_EXPORT_ENV=NONE\nsrun python {JOB}",
+    f"SLURM_EXPORT_ENV=NONE srun python {JOB}",
+    f'CMD="srun bash -c \\"NCCL_A=1 torchrun {JOB}\\""\neval "$CMD"',
+    f'CMD=(python {JOB})\n[ $MODE = 1 ] && CMD+=(--batch=2)\nnohup timeout 60 "${{CMD[@]}}" >log 2>&1',
+    "python train.py \\\n  --batch 1 `# small` \\\n  --lr 3 \\\n  # --redo\necho done",
+    f"conda run -n lab python {JOB}",
+    f"uv run --frozen torchrun {JOB}",
+    f"singularity exec --nv --cleanenv image.sif python {JOB}",
+    f"docker run --env-file job.env image python {JOB}",
+    "python train.py --batch=1 --redo --batch 2 --redo --tag=old",
+    f"export NCCL_A=1\nfor v in NCCL_A NCCL_B; do unset $v; done\npython {JOB}",
+    f"export NCCL_A=1\nunset ${{!NCCL_@}}\npython {JOB}",
+    f"conda() {{ export NCCL_A=conda; }}\nexport NCCL_A=1\nconda activate lab\npython {JOB}",
+    f"export NCCL_A=1\nif [[ $NCCL_A == 1 ]]; then LR=3; else LR=4; fi\npython {JOB} --lr $LR",
+    f"export NCCL_A=1\ncase $NCCL_A in 1) LR=3;; *) LR=4;; esac\npython {JOB} --lr $LR",
+    f'[ -z "$NCCL_A" ] && export NCCL_A=1\npython {JOB}',
+    'ARGS="--batch 1"\nsource "$(dirname "$0")/late.sh"\npython train.py $ARGS',
+    "B=1\n. uses.sh\npython train.py --batch $B --name $TAG",
+    f"source lib.sh\nexport NCCL_A=1\nsetup\npython {JOB}",
+    "B=1\nsource $(cat <<<late.sh | cat)\npython train.py --batch $B",
+    f"source $(cat <<<lib.sh | cat)\nexport NCCL_A=1\nsetup\npython {JOB}",
+]
+TYPED_AND_REFUSED = [
+    f"source lib.sh\nlaunch {JOB}",
+    f"source redo.sh\npython {JOB} $MORE$NONE",
+    'ARGS="--batch 1"\nsource $(cat <<<late.sh | cat)\npython train.py $ARGS',
+    f"python {JOB} --threads ${{NCCL_A:-1}}",
+]
+WHOLE = [
+    "env: {NCCL_A: 16, NCCL_B: 16}",
+    "unset: [NCCL_GONE]",
+    'args: [--batch, "4", --tag, new]',
+    "remove_args: [--redo]",
+]
 
 
 def script_of(rng):
@@ -100,7 +152,6 @@ def options(words):
 
 
 def check(folder, stubs, seed):
-    """Returns whether the script was patched."""
     rng = random.Random(seed)
     value, name = (rng.choice(AWKWARD if rng.random() < 0.1 else PLAIN) for _ in range(2))
     parts = [
@@ -110,11 +161,16 @@ def check(folder, stubs, seed):
         "remove_args: [--redo]",
     ]
     parts = [part for part in parts if rng.random() < 0.8]
-    preset, script, text = folder / "preset.yaml", folder / f"{seed}.sh", script_of(rng)
+    return is_patched(folder / f"{seed}.sh", stubs, script_of(rng), parts, value, name, rng.choice("01"))
+
+
+def is_patched(script, stubs, text, parts, value, name, mode):
+    """Checks that the trainer gets exactly the preset, or that the file is untouched."""
+    folder, preset = script.parent, script.with_name("preset.yaml")
     preset.write_text("\n".join(["format: 3", *parts, "" if "env" in "".join(parts) else "env: {}"]))
-    (folder / "site.sh").write_text(f"export NCCL_A=site SITE_ARGS={shlex.quote('--batch 8')}\n")
+    for other, content in FILES.items():
+        (folder / other).write_text(content)
     script.write_text(text)
-    mode = rng.choice("01")
     before = stub_launchers.started(stubs, script, MODE=mode)
     try:
         patch(preset, [script], write=True)
@@ -122,7 +178,7 @@ def check(folder, stubs, seed):
         assert (refusal.exit_code, script.read_text()) == (1, text)
         return False
     after, has = stub_launchers.started(stubs, script, MODE=mode), "\n".join(parts)
-    assert len(after) == len(before) > 1
+    assert len(after) == len(before) > 0
     for (old_words, old_env), (words, env) in zip(before, after, strict=True):
         if words[0] not in ("train.py", "swift"):
             assert words == old_words, script.read_text()
@@ -140,3 +196,9 @@ def test_the_trainer_gets_exactly_the_preset_or_the_file_is_untouched(tmp_path):
     stubs = stub_launchers.install(tmp_path / "stubs")
     patched = [check(tmp_path, stubs, seed) for seed in range(80)]
     assert 50 < sum(patched) < 80
+
+
+@pytest.mark.parametrize("text", [*TYPED, *TYPED_AND_REFUSED])
+def test_a_script_as_people_write_them(tmp_path, text):
+    stubs = stub_launchers.install(tmp_path / "stubs")
+    assert is_patched(tmp_path / "job.sh", stubs, text, WHOLE, "16", "new", "1") == (text in TYPED)

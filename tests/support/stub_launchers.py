@@ -12,6 +12,7 @@ _REPORT = f"""report() {{
 """
 _OPTIONS = """keep=(); while [[ $1 == -* ]]; do case $1 in
   -x|-e|--env) [[ $2 == *=* ]] && keep+=("$2") || { [[ -v $2 ]] && keep+=("$2=${!2}"); }; shift;;
+  --env-file) keep=($(<"$2") "${keep[@]}"); shift;;
   -np|--gpus|-v|--bind) shift;;
   --mca) shift 2;;
 esac; shift; done
@@ -24,6 +25,7 @@ _STUBS = {
     "deepspeed": _RANKS,
     "accelerate": f"shift; {_RANKS}",
     "srun": f"""keep=() named=() clear= image=
+[[ $SLURM_EXPORT_ENV == NONE ]] && clear=-i
 while [[ $1 == -* ]]; do case $1 in
   --export=*) IFS=, read -ra items <<<"${{1#*=}}"; clear=-i
     for item in "${{items[@]}}"; do case $item in
@@ -42,7 +44,12 @@ exec env $clear PATH="$PATH" "${{keep[@]}}" $image "$@"
     "mpirun": _OPTIONS + 'exec env -i PATH="$PATH" "${keep[@]}" "$@"',
     "docker": f'shift; {_OPTIONS}shift; exec env -i PATH="$PATH" {_IMAGE} "${{keep[@]}}" "$@"',
     "apptainer": f'shift; {_OPTIONS}shift; exec env {_IMAGE} "${{keep[@]}}" "$@"',
-    "ssh": 'shift; exec env -i PATH="$PATH" bash -c "$*"',
+    "ssh": 'shift; exec env -i PATH="$PATH" bash -c "${*:-bash}"',
+    "pdsh": 'shift 2; exec env -i PATH="$PATH" bash -c "$*"',
+    "sudo": '[[ $1 == -u ]] && shift 2; exec env -i PATH="$PATH" "$@"',
+    "singularity": f'shift; {_OPTIONS}shift; exec env -i PATH="$PATH" {_IMAGE} "${{keep[@]}}" "$@"',
+    "conda": 'shift 3; NCCL_A=conda exec "$@"',
+    "uv": 'shift; while [[ $1 == -* ]]; do shift; done; exec "$@"',
     "ray": """keep=() item='"(NCCL_[A-Z]+)": "([^"]*)"'
 while [[ $1 != -- ]]; do
   json=$1
@@ -57,7 +64,7 @@ done; shift; exec env -i PATH="$PATH" "${keep[@]}" "$@"
 
 def install(folder):
     folder.mkdir()
-    for name in ("bash", "env", "cat", "tee"):
+    for name in ("bash", "env", "cat", "tee", "dirname", "nohup", "timeout"):
         (folder / name).symlink_to(shutil.which(name))
     for name, body in _STUBS.items():
         (folder / name).write_text(f"#!{shutil.which('bash')}\n{_REPORT}{body}\n")
