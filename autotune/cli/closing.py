@@ -91,9 +91,7 @@ def verification_lines(one: Verification, lead: str = "") -> Iterator[str]:
     yield from _rows("Stack", one.changes)
     yield from _rows("Dead lines", (f"{name}: {reason}" for name, reason in one.dead.items()))
     yield from _caveats(preset, evidence)
-    if preset.verdict == "no_gain" and not one.put_back:
-        yield "\nThe job was not seen to have the preset. If its code holds the values, both sides had them."
-    if preset.verdict == "unconfirmed" and preset.flags:
+    if preset.verdict == "unconfirmed" and preset.flags and not one.unseen:
         yield f"\nTo settle it, repeat this with --probes {max(DEFAULT_PROBES, 2 * evidence.probes + 1)}."
 
 

@@ -45,6 +45,7 @@ DEFAULT_PROBES = 15
 MAX_SLOWDOWN = "2%"
 _HOW_IT_RAN = ("framework", "step_regex", "facts", "steps", "timeout_s", "caches", "nodes", "gpus_per_node")
 _OTHER_WORK = 0.1
+_DOES_HARM = 0.99
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ class Verification:
     slowdown: Ratio | None = None
     """Today's step time over the original one, for the same work."""
     is_slower: bool = False
+    unseen: list[str] = field(default_factory=list)
+    """If no gain was seen, the lines that the baseline may have had too, since it showed no value."""
     source: str = ""
     error: str = ""
     """Why it could not run."""
@@ -106,6 +109,7 @@ class Verification:
             "changes": self.changes,
             "put_back": self.put_back,
             "dead": self.dead,
+            "unseen": self.unseen,
             "caveats": now.caveats,
             "probes": now.probes,
             "gpu_hours": now.gpu_hours,
@@ -202,6 +206,10 @@ def _measure(
     measured = replace(
         measured, settings=sides.whole(measured.flags), verdict=measured.verdict if flags else None
     )
+    are_alike = request.command and _sides_look_alike(measured, study.probes)
+    lacking = [name for name in flags if are_alike and name not in sides.put_back]
+    unseen = [name for name in lacking if name in sides.hidden]
+    measured = _with_doubt(measured, lacking, unseen)
     now = step_times(study.probes, setup, flags)
     scale = _work_scale(then, [p for p in study.probes if p.flags == flags and p.outcome == "ok"])
     alike = [[seconds * scale for seconds in group] for group in now]
@@ -215,7 +223,33 @@ def _measure(
         _mean(then.step_times_s),
         slowdown(then.step_times_s, alike),
         is_slower(then.step_times_s, alike, margin),
+        unseen,
     )
+
+
+def _sides_look_alike(measured: Preset, probes: Sequence[Probe]) -> bool:
+    """Return whether a preset neither gained nor did harm, as if the baseline had had it too."""
+    interval = measured.evidence and measured.evidence.interval
+    has_failed = any(probe.outcome != "ok" for probe in probes if probe.flags)
+    return measured.verdict == "no_gain" and bool(interval and interval[1] > _DOES_HARM) and not has_failed
+
+
+def _with_doubt(measured: Preset, lacking: Sequence[str], unseen: Sequence[str]) -> Preset:
+    """Return a preset that did not gain, with a caveat for the settings that both sides may have had."""
+    if not (lacking and (evidence := measured.evidence)):
+        return measured
+    caveat = (
+        f"The job was not seen to have {', '.join(lacking)}. If its code or a config file that nothing names "
+        "holds the preset's values, both sides had them."
+    )
+    evidence = replace(evidence, caveats=(*evidence.caveats, caveat))
+    if not unseen:
+        return replace(measured, evidence=evidence)
+    summary = (
+        f"Could not tell: no gain was seen, but nothing shows what the job has for {', '.join(unseen)}. "
+        "Give the job its own value as an argument or a key, and verify again."
+    )
+    return replace(measured, verdict="unconfirmed", evidence=replace(evidence, summary=summary))
 
 
 def _mean(groups: Sequence[Sequence[float]]) -> float | None:

@@ -153,6 +153,27 @@ def test_a_baseline_that_keeps_a_setting_gives_no_verdict():
         verify({"args": ["--workers", 4]})
 
 
+@pytest.mark.slow
+def test_no_gain_is_said_only_if_the_baseline_is_seen_to_lack_each_setting():
+    Path("train.py").write_text(Path("train.py").read_text().replace('workers.startswith("4")', "True"))
+    script('python train.py "$@"')
+    data = verify({"args": ["--workers", 4]}, min_gain="5%").as_data()
+    assert (data["status"], data["exit_code"], data["unseen"]) == ("could_not_tell", 3, ["--workers"])
+    assert data["interval"][1] < 1.02 and "both sides had them" in data["caveats"][-1]
+    script('python train.py --workers 0 "$@"')
+    data = verify({"args": ["--workers", 4]}, min_gain="5%").as_data()
+    assert (data["status"], data["unseen"]) == ("no_gain", []) and "both sides" in data["caveats"][-1]
+
+
+@pytest.mark.slow
+def test_a_baseline_that_does_other_work_gives_no_verdict():
+    work = "autotune.step(work=64 if workers.startswith('4') else 16)"
+    Path("train.py").write_text(Path("train.py").read_text().replace("autotune.step()", work))
+    script(f"{RUN} --workers 4")
+    with pytest.raises(InputError, match=r"does other work: with them, a step does 64.* baseline's 16"):
+        verify({"args": ["--workers", 4], "before": {"--workers": 1}})
+
+
 def test_a_key_whose_earlier_value_is_not_known_is_refused_before_any_launch():
     script(f"touch ran; {RUN}")
     Path("preset.yaml").write_text("format: 3\nenv: {}\nfiles: {config.yaml: {lr: 1}}\n")

@@ -66,6 +66,10 @@ class Line:
         """Return what a job has for it, or None."""
         return self.in_force(job)
 
+    def may_be_hidden(self, job: Job) -> bool:
+        """Return whether nothing shows what a job has for it, so that its code may hold this very value."""
+        return False
+
     def take_out(self, job: Job, edits: PutBack) -> bool:
         """Return whether the job has it, and if so add the edits that put it back."""
         raise NotImplementedError
@@ -189,6 +193,9 @@ class Option(Line):
         found = (self.given(job.argv)[1], *keys, self.in_force(job))
         return next((value for value in found if value is not None), None)
 
+    def may_be_hidden(self, job: Job) -> bool:
+        return self.value_in(job) is None
+
     def take_out(self, job: Job, edits: PutBack) -> bool:
         words, given = self.given(job.argv)
         in_force, is_named = self.in_force(job), self.is_value(given)
@@ -285,6 +292,9 @@ class InProcess(Line):
 
     def in_force(self, job: Job) -> str | None:
         return job.facts.get(_FACTS.get(self._key, self._key))
+
+    def may_be_hidden(self, job: Job) -> bool:
+        return self.in_force(job) is None and self._key not in ("gc_interval", *_CALLS)
 
     def take_out(self, job: Job, edits: PutBack) -> bool:
         key = self._key

@@ -51,6 +51,8 @@ class Sides:
         self.put_back: Config = {}
         """The lines that the job has, each with the value that the baseline gets."""
         self.dead: dict[str, str] = {}
+        self.hidden: set[str] = set()
+        """The lines for which some baseline showed no value at all."""
 
     @property
     def config(self) -> Config:
@@ -96,6 +98,8 @@ class Sides:
                     found.append(name)
                 elif self._takes_out(name, job, before):
                     found.append(name)
+                elif line.may_be_hidden(job):
+                    self.hidden.add(name)
         return list(dict.fromkeys(found))
 
     def _takes_out(self, name: str, job: Job, before: PutBack) -> bool:
