@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from autotune.shell.switches import OVERRIDE, spelling
+from autotune.shell.switches import OVERRIDE
 
 _OPTION = re.compile(r"--?[A-Za-z]")
 
@@ -62,9 +62,3 @@ def split_arguments(args: Sequence[str]) -> list[Argument]:
         else:
             groups.append([word])
     return [Argument(tuple(group)) for group in groups]
-
-
-def are_in_force(args: Sequence[str], argv: Sequence[str]) -> bool:
-    """Return whether each of `args` is the last word that `argv` has on its setting."""
-    last = {spelling(given.name): given.values for given in split_arguments(argv)}
-    return all(last.get(spelling(wanted.name)) == wanted.values for wanted in split_arguments(args))
