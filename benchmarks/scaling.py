@@ -7,6 +7,7 @@ import argparse
 import json
 
 from simulation import summary
+from simulation_family import KINDS
 from simulation_job import TrainingJob
 from simulation_study import Simulated, simulate
 
@@ -24,11 +25,12 @@ def main() -> None:
     parser.add_argument("--probes", type=int, default=100)
     parser.add_argument("--slots", nargs="+", type=int, default=[1, 4, 8, 16, 64])
     parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--kind", choices=list(KINDS), default="70b-untimed")
     options = parser.parse_args()
     for slots in options.slots:
         rows = []
         for seed in range(options.seeds):
-            job = TrainingJob(seed, slot_spread=0.1)
+            job = TrainingJob(KINDS[options.kind], seed, slot_spread=0.1)
             study = simulate(job.domain, job, options.probes, seed=seed, slots=slots)
             rows.append(
                 {

@@ -1,35 +1,47 @@
-"""GPU-time against captured gain on an invented training job, for our planner and for its rivals.
+"""The gain that a budget captures on a family of invented jobs, for our planner and for its rivals.
 
-    python benchmarks/simulation.py [--tuners autotune tpe gp smac one-at-a-time] [--seeds 24]
-        [--cluster dedicated|noisy] [--parts right|wrong|noisy|missing]
+    python benchmarks/simulation.py [--kinds 70b tangled] [--tuners autotune no-screening no-parts tpe gp]
+        [--probes 20 | --hours 1] [--seeds 24]
 
-`gp` needs torch, and `smac` needs `pip install smac`. Prints one JSON line for each tuner and budget.
+`no-parts` is our planner with neither timers nor a copy. `gp` needs torch, and `smac` needs
+`pip install smac`. Prints one JSON line for each kind and tuner.
 """
 
 import argparse
+import bisect
+import itertools
 import json
 import statistics
+from dataclasses import replace
 
 import simulation_rivals
-from simulation_job import CLUSTERS, PARTS, TrainingJob
+from simulation_family import KINDS, Traits
+from simulation_job import TrainingJob
 from simulation_study import simulate
 
 from autotune.records.config import Config
+from autotune.records.study import Budget
+
+OURS = ("autotune", "no-screening", "no-parts")
+_IDLE = 0.0005  # a flag that saves less log step time than this is idle,
+_HARMFUL = -0.001  # and one that saves less than this is harmful
 
 
-def ours(seed: int, budgets: list[int], cluster: str, parts: str) -> list[dict[str, float]]:
-    rows = []
-    for budget in budgets:
-        job = TrainingJob(seed, cluster, parts)
-        study = simulate(job.domain, job, budget, seed=seed)
-        confirmed = study.conclusion.verdict == "improved" and job.captured(study.conclusion.flags) > 0
-        rows.append(_row(job, study.conclusion.flags, study.slot_s) | {"confirmed": confirmed})
-    return rows
+def ours(name: str, traits: Traits, seed: int, budget: Budget) -> dict[str, float]:
+    job = TrainingJob(replace(traits, timer_noise=None) if name == "no-parts" else traits, seed)
+    domain = replace(job.domain, has_copy=name == "autotune")
+    study = simulate(domain, job, budget.probes, seed=seed, seconds=budget.time_s)
+    flags, screens = study.conclusion.flags, sum(probe.phase == "screen" for probe in study.probes)
+    confirmed = study.conclusion.verdict == "improved"
+    return _row(job, flags, study.slot_s) | {
+        "confirmed": confirmed,
+        "false_wins": confirmed and job.captured(flags) <= 0,
+        "screens": screens,
+    }
 
 
-def rival(name: str, seed: int, budgets: list[int], cluster: str) -> list[dict[str, float]]:
+def rival(name: str, job: TrainingJob, seed: int, budget: Budget) -> dict[str, float]:
     """Its probes have a fixed length, and none is spent on a confirmation."""
-    job = TrainingJob(seed, cluster)
     clock = [0.0]
 
     def measure(config: Config) -> float | None:
@@ -37,12 +49,20 @@ def rival(name: str, seed: int, budgets: list[int], cluster: str) -> list[dict[s
         clock.append(clock[-1] + job.cluster.startup_s + sum(steps))
         return statistics.fmean(steps[5:]) if steps else None
 
-    answers = simulation_rivals.tune(name, job.domain, measure, max(budgets), seed)
-    return [_row(job, answers[budget - 1], clock[budget]) for budget in budgets]
+    most = budget.probes or int(budget.time_s / job.cluster.startup_s)
+    answers = simulation_rivals.tune(name, job.domain, measure, most, seed)
+    count = budget.probes or bisect.bisect(clock, budget.time_s) - 1
+    return _row(job, answers[count - 1], clock[count])
 
 
 def _row(job: TrainingJob, answer: Config, seconds: float) -> dict[str, float]:
-    return {"hours": seconds / 3600, "captured": job.captured(answer), "idle_flags": job.idle_flags(answer)}
+    savings = job.savings(answer)
+    return {
+        "hours": seconds / 3600,
+        "captured": job.captured(answer),
+        "idle_flags": sum(_HARMFUL <= saving < _IDLE for saving in savings),
+        "harmful": any(saving < _HARMFUL for saving in savings),
+    }
 
 
 def summary(rows: list[dict[str, float | None]]) -> dict[str, float]:
@@ -55,23 +75,24 @@ def summary(rows: list[dict[str, float | None]]) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    tuners = ["autotune", "tpe", "one-at-a-time", "gp", "smac"]
-    parser.add_argument("--tuners", nargs="+", choices=tuners, default=tuners[:3])
-    parser.add_argument("--probes", nargs="+", type=int, default=[20, 40, 60, 100])
-    parser.add_argument("--cluster", choices=list(CLUSTERS), default="dedicated")
-    parser.add_argument("--parts", choices=PARTS, default="right")
+    tuners = [*OURS, "tpe", "one-at-a-time", "gp", "smac"]
+    parser.add_argument("--tuners", nargs="+", choices=tuners, default=tuners[:4])
+    parser.add_argument("--kinds", nargs="+", choices=list(KINDS), default=["70b"])
+    limit = parser.add_mutually_exclusive_group()
+    limit.add_argument("--probes", type=int)
+    limit.add_argument("--hours", type=float, default=1.0)
     parser.add_argument("--seeds", type=int, default=24)
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
-    for name in options.tuners:
-        studies = [
-            ours(seed, options.probes, options.cluster, options.parts)
-            if name == "autotune"
-            else rival(name, seed, options.probes, options.cluster)
+    budget = Budget(options.probes) if options.probes else Budget(time_s=3600 * options.hours)
+    for kind, name in itertools.product(options.kinds, options.tuners):
+        rows = [
+            ours(name, KINDS[kind], seed, budget)
+            if name in OURS
+            else rival(name, TrainingJob(KINDS[kind], seed), seed, budget)
             for seed in range(options.first_seed, options.first_seed + options.seeds)
         ]
-        for budget, rows in zip(options.probes, zip(*studies, strict=True), strict=True):
-            print(json.dumps({"tuner": name, "budget": budget} | summary(list(rows))), flush=True)
+        print(json.dumps({"kind": kind, "tuner": name} | summary(rows)), flush=True)
 
 
 if __name__ == "__main__":

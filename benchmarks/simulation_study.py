@@ -1,17 +1,19 @@
 """Runs the real planner on a simulated clock, against a function that stands in for the job."""
 
 import heapq
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from optuna.samplers import BaseSampler
 
-from autotune.evidence.admission import admissible
 from autotune.evidence.verdict import Conclusion
 from autotune.records.config import Config, Domain
-from autotune.records.probe import BLAMELESS, Probe
+from autotune.records.probe import Probe
+from autotune.records.study import Budget
 from autotune.search.goal import Goal, Launch
 from autotune.search.planner import Planner
+from autotune.tuning.budget import Balance
 
 Job = Callable[[Probe, Sequence[Probe]], Probe]
 """Given a probe that starts and those before it, returns it with its outcome, cost and duration."""
@@ -44,7 +46,7 @@ def timed(cost: Callable[[Config], float | None]) -> Job:
 def simulate(
     domain: Domain,
     job: Job,
-    budget: int,
+    budget: int | None,
     *,
     seed: int = 0,
     slots: int = 1,
@@ -52,6 +54,7 @@ def simulate(
     resume: Sequence[Probe] = (),
     round: int = 0,
     sampler: str | BaseSampler | None = None,
+    seconds: float | None = None,
 ) -> Simulated:
     goal = Goal("verify" if candidate else "search", candidate or {}, seed, sampler=sampler)
     probes = list(resume)
@@ -60,9 +63,11 @@ def simulate(
     while True:
         busy = {probe.slot for _, _, probe in running}
         for slot in (name for index in range(slots) if (name := f"slot{index}") not in busy):
-            left = budget - sum(probe.outcome not in BLAMELESS for probe in probes)
-            if any(probe.outcome == "ok" for probe in probes):
-                step = Planner(domain, goal, admissible(probes, None), round).next_launch(slot, slots, left)
+            if durations := [p.duration_s for p in probes if p.outcome == "ok" and p.phase != "screen"]:
+                elapsed = [now - probe.started_at for _, _, probe in running]
+                balance = Balance(Budget(budget, seconds), probes, now, elapsed, slots, 0)
+                left = balance.launches_left(1.05 * statistics.median(durations))
+                step = Planner.of(domain, goal, probes, round=round).next_launch(slot, slots, left)
             else:  # as in a real study, one baseline runs alone to show what the job is
                 step = None if running else Launch("baseline", {})
             if step:
@@ -72,5 +77,5 @@ def simulate(
                 heapq.heappush(running, (now + ended.duration_s, probe.number, ended))
                 probes.append(probe)
         if not running:
-            return Simulated(probes, Planner(domain, goal, admissible(probes, None), round).conclusion())
+            return Simulated(probes, Planner.of(domain, goal, probes, round=round).conclusion())
         now, number, probes[number] = heapq.heappop(running)

@@ -1,5 +1,6 @@
 """Questions about a study's probes that several layers ask, each answered in one way."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from statistics import median_low
 
@@ -10,6 +11,24 @@ from autotune.records.study import Request, Variant
 def counted(probes: Iterable[Probe]) -> list[Probe]:
     """Return the probes that count against a budget of probes, running ones included."""
     return [probe for probe in probes if probe.outcome not in BLAMELESS]
+
+
+def screening_cost(probes: Sequence[Probe]) -> float:
+    """Return what the small copy's launches have cost, in launches of the real job. None costs over one."""
+    timed = [p for p in probes if p.cost and p.phase != "confirm"]
+    real_s, copy_s = (
+        median_low([p.duration_s for p in timed if (p.phase == "screen") == side] or [math.inf])
+        for side in (False, True)
+    )
+    seconds = (
+        copy_s if p.outcome == "running" else p.duration_s for p in counted(probes) if p.phase == "screen"
+    )
+    return sum(each / real_s if each < real_s else 1.0 for each in seconds)
+
+
+def launches_spent(probes: Sequence[Probe]) -> int:
+    """Return how much of a budget of probes is gone. A launch of the small copy counts for what it costs."""
+    return sum(probe.phase != "screen" for probe in counted(probes)) + math.ceil(screening_cost(probes))
 
 
 def gpu_hours(probes: Iterable[Probe]) -> float:

@@ -48,6 +48,7 @@ LABELS = {
     Role.RECHECK: "does the baseline still run?",
 }
 RULING_OUT = "rules out a missed gain"
+TWIN_OF = "repeats probe "
 OUT_OF_BUDGET = "the budget ran out"
 _ROLES = {label: role for role, label in LABELS.items()}
 
@@ -121,6 +122,12 @@ class Probe:
     def rules_out(self) -> bool:
         """Whether it was launched to narrow a bound, after the search had found nothing."""
         return self.label == RULING_OUT
+
+    @property
+    def twin(self) -> int | None:
+        """The number of the real job's probe that this launch of the small copy repeats."""
+        is_twin = self.phase == "screen" and self.label.startswith(TWIN_OF)
+        return int(self.label.removeprefix(TWIN_OF)) if is_twin else None
 
     @property
     def was_cut_off(self) -> bool:

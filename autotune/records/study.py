@@ -88,9 +88,6 @@ class Request:
             return copy.settings
         return Settings(args=self.probe_args if variant == "usual" else ())
 
-    def is_full(self, probe: Probe) -> bool:
-        return self.variant(probe) == "full"
-
 
 @dataclass(frozen=True)
 class Workload:

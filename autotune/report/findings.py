@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autotune.evidence.admission import admissible
+from autotune.evidence.carry_over import CarryOver
 from autotune.evidence.confirmation import Confirmation
 from autotune.flags.config_fields import without_fields
 from autotune.masking import mask_command
@@ -20,7 +21,7 @@ from autotune.records.preset import Evidence, Preset, Ratio
 from autotune.records.probe import BLAMELESS, Probe
 from autotune.records.study import Setup
 from autotune.records.units import assignment, counted
-from autotune.report import words
+from autotune.report import copy_notes, words
 
 _UNFINISHED = {
     "running": ("Still searching", "There is no verdict until the confirmation has run."),
@@ -137,10 +138,12 @@ class Findings:
         count = sum(probe.phase == "screen" for probe in history.counted(self.probes))
         if not (count and (copy := self.setup.small_copy)):
             return ""
-        dropped = f" It was given up: {self.setup.no_copy}." * bool(self.setup.no_copy)
+        check = CarryOver(self.probes, self.setup.layout)
+        reason = self.setup.no_copy or copy_notes.why_given_up(check)
+        fate = f"It was given up: {reason}." if reason else copy_notes.agreement(check)
         return (
             f"{counted(count, 'probe')} ran on a small copy of the job: {copy.description}. The copy has its "
-            f"own baseline, and the verdict rests on the real job alone.{dropped}"
+            f"own baseline, and the verdict rests on the real job alone. {fate}"
         )
 
     def title(self) -> str:

@@ -10,13 +10,15 @@ from autotune.evidence.history import is_timed
 from autotune.evidence.interval import LEAST_PAIRS, MOST_PAIRS, USUAL_PAIRS, detectable, pairs_needed
 from autotune.records.history import counted
 from autotune.records.probe import Probe
-from autotune.search.models.base import Surrogate
+from autotune.search.models.base import Proposal, Surrogate
 
 _REFRESH_PROBES = 30
 _REFRESH_S = 3600
 _RECENT = 4
 _PROBES_A_SLOT = 4
 _RACE_SHARE = 0.05
+_MOST_REGRET = 0.03  # of the gain
+_LEAST_TO_RESOLVE = 8
 _LAYOUTS_TO_TRUST = 10  # before so many launches, a few slow layouts can persuade the model that all are
 
 
@@ -40,11 +42,15 @@ def detectable_gain(deviation: float, left: int, done: int = 0) -> float | None:
     return math.expm1(detectable(deviation, pairs, freedom)) if pairs >= LEAST_PAIRS else None
 
 
+def least_pairs(total: int) -> int:
+    return min(max(total // 24, LEAST_PAIRS + (total >= 36)), USUAL_PAIRS)
+
+
 def reserve(surrogate: Surrogate, probes: Sequence[Probe], total: int, min_gain: float, round: int) -> int:
     """Return the launches to keep for the confirmation: more if the gain is small beside the noise."""
     if total < 2 * LEAST_PAIRS + 2:
         return 0
-    pairs = min(max(total // 24, LEAST_PAIRS + (total >= 36)), USUAL_PAIRS)
+    pairs = least_pairs(total)
     known = surrogate.observed
     if (
         known.noise
@@ -108,10 +114,20 @@ def _moved(launches: Sequence[Probe], level: float, deviation: float | None) -> 
     return min(lags) > 2 * deviation or (max(lags) < -2 * deviation and not shared)
 
 
-def should_stop_exploring(surrogate: Surrogate, improvement: float, min_gain: float, *, racing: bool) -> bool:
-    """Return whether every value has had its chances and the expected `improvement` is negligible."""
-    values = surrogate.grid.alternatives
+def is_resolved(surrogate: Surrogate, proposal: Proposal, min_gain: float, launches: int) -> bool:
+    """Return whether so many `launches` have given each value its chances, and left little to gain."""
+    little = max(math.log1p(min_gain) / 2, _MOST_REGRET * surrogate.best_gain)
+    return launches >= max(surrogate.grid.alternatives, _LEAST_TO_RESOLVE) and proposal.regret < little
+
+
+def should_stop_exploring(
+    surrogate: Surrogate, proposal: Proposal, min_gain: float, screened: int, *, racing: bool
+) -> bool:
+    """Return whether the proposal is not worth a launch. A trusted copy has had `screened` launches."""
+    values, improvement = surrogate.grid.alternatives, proposal.expected_improvement
     seen = len(surrogate.observed.judged)
+    if is_resolved(surrogate, proposal, min_gain, seen + screened):
+        return True
     if surrogate.grid.domain.layouts:
         return seen >= _LAYOUTS_TO_TRUST and improvement < math.log1p(min_gain) / 10
     if seen <= 15 + 2 * values:

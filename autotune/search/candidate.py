@@ -12,7 +12,7 @@ from autotune.records.preset import Effect, Ratio
 from autotune.search.grid import Floats, Rows
 from autotune.search.models.base import Surrogate
 
-_SAFE = 0.9  # the run probability that a configuration needs to be confirmed without having run
+_SAFE = 0.7  # the run probability that a configuration needs to be confirmed without having run
 _LEAST_Z = ((15, 50), (0.7, 1.2))  # maps launches so far to the gain / stderr that earns a confirmation
 _HANDFUL = 12  # with fewer launches the surrogate is unsure of everything, so a plain lead is confirmed
 _WEAK_Z = 0.5  # a flag's effect is weak below this many standard errors
@@ -109,7 +109,7 @@ def favourite(surrogate: Surrogate) -> Rows:
         return np.where(usable, -_score(surrogate, rows) - doubt, -np.inf)
 
     starts = [grid.baseline, *filter(grid.allows, surrogate.ranked[:2])]
-    ends = grid.stack(grid.climb(start, merit, rng) for start in starts)
+    ends = grid.stack(grid.climb(start, merit, rng, surrogate.leaps) for start in starts)
     return _core(surrogate, np.asarray(ends[merit(ends).argmax()]))
 
 

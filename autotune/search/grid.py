@@ -112,6 +112,12 @@ class Grid:
     def changes(self, rows: Rows) -> Rows:
         return np.asarray((rows != self.baseline).sum(axis=-1))
 
+    def changed_values(self, rows: Rows) -> Floats:
+        """Return a (rows, values) matrix that is 1 where a row has a value other than the baseline's."""
+        chosen = np.zeros((len(rows), self.sizes.sum()))
+        chosen[np.arange(len(rows))[:, None], rows + self.offsets] = rows != self.baseline
+        return chosen
+
     def everything(self) -> Rows:
         return np.array(list(itertools.product(*map(range, self.sizes))), dtype=np.intp)
 
@@ -128,11 +134,17 @@ class Grid:
         result[:, np.arange(len(columns)), columns] = values
         return result
 
-    def climb(self, row: Rows, score: Callable[[Rows], Floats], rng: np.random.Generator) -> Rows:
+    def climb(
+        self,
+        row: Rows,
+        score: Callable[[Rows], Floats],
+        rng: np.random.Generator,
+        leaps: Callable[[Rows], list[Rows]],
+    ) -> Rows:
         """Return an allowed row with a higher score, reached by changing a flag or a few at a time."""
         value = score(row[None])[0]
         for _ in range(_MOST_CLIMBS):
-            rows = self.neighbours(row[None], rng)[0]
+            rows = np.concatenate([self.neighbours(row[None], rng)[0], self.stack(leaps(row))])
             values = score(rows)
             merged = combine_moves(row, value, rows, values)
             rows, values = np.concatenate([rows, merged]), np.concatenate([values, score(merged)])

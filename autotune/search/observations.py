@@ -39,11 +39,6 @@ class Observations:
     def noise(self) -> float | None:
         return self.scatter.deviation
 
-    @property
-    def has_plain_lead(self) -> bool:
-        """Return whether two launches or more beat the baseline by far more than the noise."""
-        return int(np.count_nonzero(-self.costs > max(noise.SLOW, 3 * (self.noise or 0)))) > 1
-
     def costs_of(self, row: Rows) -> list[float]:
         return list(self.costs[(self.rows == row).all(axis=1)])
 

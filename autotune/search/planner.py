@@ -17,20 +17,22 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from autotune.evidence import verdict
+from autotune.evidence.admission import admissible
 from autotune.evidence.bounds import Bound, bounds
 from autotune.evidence.confirmation import Confirmation, missable
 from autotune.evidence.failures import Failures
 from autotune.evidence.interval import LEAST_PAIRS
 from autotune.evidence.verdict import Conclusion
 from autotune.records.config import Config, Domain
-from autotune.records.history import counted
+from autotune.records.history import counted, launches_spent
 from autotune.records.preset import Effect
 from autotune.records.probe import RULING_OUT, Probe
+from autotune.records.study import Calibration
 from autotune.search import allocation, candidate, pairs, samplers
 from autotune.search.goal import Goal, Launch
 from autotune.search.grid import Grid, Rows
 from autotune.search.models.base import Surrogate
-from autotune.search.models.choice import surrogates
+from autotune.search.screening import BEST_ON_COPY, Screening
 
 # Our matrices are too small to gain from threads, which would spin beside a probe that is being timed.
 _THREADS = ThreadpoolController()
@@ -60,8 +62,22 @@ class Planner:
     goal: Goal
     probes: Sequence[Probe]
     round: int = 0
-    spent: int = 0
+    elsewhere: int = 0
     """The launches that `probes` leaves out, since they were of other layouts."""
+    screens: Sequence[Probe] = ()
+    """The launches of the small copy, which `probes` leaves out too."""
+
+    @staticmethod
+    def of(
+        domain: Domain,
+        goal: Goal,
+        stored: Sequence[Probe],
+        calibration: Calibration | None = None,
+        round: int = 0,
+    ) -> "Planner":
+        """Return the planner of some stored probes. Nothing else decides which of them count."""
+        real, screens = ([p for p in stored if (p.phase == "screen") == side] for side in (False, True))
+        return Planner(domain, goal, admissible(real, calibration), round, screens=screens)
 
     @cached_property
     def confirmation(self) -> Confirmation:
@@ -142,13 +158,20 @@ class Planner:
         if (settled := self.domain.settled) is None:
             return self
         names = {dimension.name for dimension in self.domain.dimensions}
-        probes = [
-            replace(probe, flags={name: probe.flags[name] for name in probe.flags if name not in settled})
-            for probe in self.probes
-            if probe.flags.items() >= settled.items() and probe.flags.keys() <= {*names, *settled}
-        ]
-        spent = len(counted(self.probes)) - len(counted(probes))
-        return Planner(replace(self.domain, settled=None), self.goal, probes, self.round, spent)
+        probes, screens = (
+            [
+                replace(probe, flags={name: probe.flags[name] for name in probe.flags if name not in settled})
+                for probe in launches
+                if probe.flags.items() >= settled.items() and probe.flags.keys() <= {*names, *settled}
+            ]
+            for launches in (self.probes, self.screens)
+        )
+        elsewhere = len(counted(self.probes)) - len(counted(probes))
+        return Planner(replace(self.domain, settled=None), self.goal, probes, self.round, elsewhere, screens)
+
+    @cached_property
+    def _screening(self) -> Screening:
+        return Screening(self._allowed, self.probes, self.screens)
 
     @property
     def _running(self) -> list[Probe]:
@@ -181,15 +204,19 @@ class Planner:
     def _explore(self, slot: str, left: int) -> Launch | None:
         """Return the next launch before the confirmation, or None if this slot is to explore no more."""
         probes, grid, min_gain = self.probes, Grid(self._allowed), self._min_gain
-        total = self.spent + len(counted(probes)) + left
+        total = self.elsewhere + launches_spent([*probes, *self.screens]) + left
         most = max(_LAYOUT_SHARE * total, _LEAST_LAYOUTS) if self.domain.has_sequel else math.inf
         if not grid.dimensions or sum(bool(probe.flags) for probe in counted(probes)) >= most:
             return None
-        working = len({probe.slot for probe in self._running})
+        working = len({probe.slot for probe in (*probes, *self.screens) if probe.outcome == "running"})
         newcomer = working > 0 and all(probe.slot != slot for probe in probes)
         if newcomer and working >= allocation.most_slots(total):  # before any model: such slots keep asking
             return None
-        surrogate = next(surrogates(grid, probes))
+        if self.domain.has_copy and self.goal.sampler in (None, samplers.OURS):
+            spare = left - 2 * allocation.least_pairs(total)
+            if launch := self._screening.next_launch(slot, spare, min_gain, self._rng()):
+                return launch
+        surrogate = self._screening.surrogate(grid, probes)
         spare = left - allocation.reserve(surrogate, probes, total, min_gain, self.round)
         if spare <= 0:
             return None
@@ -205,8 +232,10 @@ class Planner:
             if launch := self._prior(surrogate, total):
                 return launch
             proposal = samplers.propose(self.goal.sampler, surrogate, self._rng(), spare, total)
-            gain = proposal.expected_improvement if proposal else 0
-            if proposal and not allocation.should_stop_exploring(surrogate, gain, min_gain, racing=raced > 0):
+            screened = self._screening.trusted_launches
+            if proposal and not allocation.should_stop_exploring(
+                surrogate, proposal, min_gain, screened, racing=raced > 0
+            ):
                 return Launch("explore", grid.decode(proposal.row))
         if not surrogate.ran - surrogate.failed or (spare > racing and raced >= max(racing, _LEAST_RACE)):
             return None
@@ -217,13 +246,12 @@ class Planner:
         return Launch("simplify" if without else "race", grid.decode(row), label=label)
 
     def _rng(self) -> np.random.Generator:
-        return np.random.default_rng([self.goal.seed % 2**64, len(self.probes)])
+        return np.random.default_rng([self.goal.seed % 2**64, len(self.probes) + len(self.screens)])
 
     def _prior(self, surrogate: Surrogate, total: int) -> Launch | None:
         grid = surrogate.grid
-        if len(counted(probe for probe in self.probes if probe.phase == "prior")) > total // 5:
-            return None
-        for prior in grid.domain.priors:
+        has_room = len(counted(probe for probe in self.probes if probe.phase == "prior")) <= total // 5
+        for prior in (prior for prior in grid.domain.priors if has_room or prior.name == BEST_ON_COPY):
             row = grid.nearest(prior.config)
             if surrogate.run_probability(row[None])[0] < _WORTH_RISKING:
                 row = np.where([dimension.memory for dimension in grid.dimensions], grid.baseline, row)
@@ -262,10 +290,9 @@ class Planner:
         grid = Grid(
             replace(self._allowed, allows=lambda c: allows(c) and all(f.items() - c.items() for f in failed))
         )
-        for surrogate in surrogates(grid, self._before_confirming, True):
-            if (row := candidate.winner(surrogate, self._min_gain)) is not None:
-                return grid.decode(self._unless_unsettled(surrogate, row))
-        return None
+        surrogate = self._screening.surrogate(grid, self._before_confirming, thorough=True)
+        row = candidate.winner(surrogate, self._min_gain)
+        return None if row is None else grid.decode(self._unless_unsettled(surrogate, row))
 
     def _unless_unsettled(self, surrogate: Surrogate, row: Rows) -> Rows:
         """Return the candidate that the last round left unconfirmed, if it still seems faster than `row`.
@@ -312,20 +339,19 @@ class Planner:
 
     def _untried_layout(self, least_gain: float) -> Config | None:
         """Return a layout that has not been launched, if one is expected to gain so much."""
-        surrogate = next(surrogates(Grid(self._allowed), self.probes))
+        surrogate = self._screening.surrogate(Grid(self._allowed), self.probes)
         proposal = surrogate.propose(self._rng(), 1, len(self.probes))
         is_worth = proposal and proposal.expected_improvement >= least_gain
         return surrogate.grid.decode(proposal.row) if proposal and is_worth else None
 
     def _effects(self, conclusion: Conclusion) -> tuple[Effect, ...]:
-        """Return each flag's effect, by the surrogate that named the candidate."""
+        """Return each flag's effect, as the surrogate estimates it."""
         flags, speedup = conclusion.flags, conclusion.speedup
         effects: tuple[Effect, ...] = ()
         if self.domain.settled is not None:
             return () if self.domain.settled else self._within_layout._effects(conclusion)
         if self._searches and (len(self.domain.dimensions) > 1 or not speedup):
-            *first, surrogate = surrogates(Grid(self._allowed), self._before_confirming, True)
-            surrogate = next((s for s in first if candidate.winner(s, self._min_gain) is not None), surrogate)
+            surrogate = self._screening.surrogate(Grid(self._allowed), self._before_confirming, thorough=True)
             if surrogate.ran - surrogate.failed:
                 effects = candidate.effects(surrogate, surrogate.grid.nearest(flags))
         if len(flags) == 1 and speedup:  # the confirmation is this flag's own measurement

@@ -21,13 +21,13 @@ from autotune.records.config import Dimension
 from autotune.search.grid import Rows
 from autotune.search.models.base import Proposal, Surrogate
 
-_OURS = "autotune"
+OURS = "autotune"
 _SAMPLERS: dict[str, Callable[[], BaseSampler]] = {
     "tpe": lambda: TPESampler(constant_liar=True),  # so that it keeps away from running probes
     "gp": GPSampler,
     "random": RandomSampler,
 }
-SAMPLER_NAMES = (_OURS, *_SAMPLERS)
+SAMPLER_NAMES = (OURS, *_SAMPLERS)
 _MOST_ASKS = 4
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -48,7 +48,7 @@ def propose(
 
     For an Optuna sampler, the probes are replayed into a new study in memory, which is then asked.
     """
-    if sampler is None or sampler == _OURS:
+    if sampler is None or sampler == OURS:
         return surrogate.propose(rng, left, total)
     if isinstance(sampler, str):
         check_sampler(sampler)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from autotune.evidence import clock
+from autotune.evidence.carry_over import CarryOver
 from autotune.evidence.noise import launch_noise
 from autotune.measure.calibration import after_long_launch, with_parts
 from autotune.measure.learning import learning_of
@@ -14,7 +15,7 @@ from autotune.records import history
 from autotune.records.parts import shares_of
 from autotune.records.probe import FAILED, Probe, Role
 from autotune.records.study import Calibration
-from autotune.report import guard_notes, messages
+from autotune.report import copy_notes, guard_notes, messages
 from autotune.search.allocation import detectable_gain
 from autotune.tuning.budget import Balance
 from autotune.tuning.session import Session
@@ -51,6 +52,8 @@ def recalibrate(session: Session, case: Case, probe: Probe) -> None:
 def after_screen(session: Session, case: Case, probe: Probe, is_fatal: bool) -> None:
     """Store what a launch of the small copy has shown of how to time it, or that it cannot be used."""
     run = case.run
+    if reason := copy_notes.why_given_up(CarryOver(session.study.probes, session.setup.layout)):
+        session.warn_once(f"Searching on the real job only, since {reason}.", "copy")
     if is_fatal or (run.plan is None and probe.outcome in FAILED):
         reason = f"probe {probe.number} of the copy failed: {probe.reason.rstrip('.')}"
         session.progress.warn(f"Searching on the real job only, since {reason}.")
@@ -97,5 +100,5 @@ def give_outlook(session: Session, probe: Probe, balance: Balance) -> None:
     later = [p for p in history.baselines(probes, setup.request) if p.cost][1:]
     if later == [probes[probe.number]] and session.goal.mode != "check":
         left, noise = balance.forecast(setup), launch_noise(session.planner.probes)
-        gain = noise and detectable_gain(noise, left, len(history.counted(probes)))
+        gain = noise and detectable_gain(noise, left, history.launches_spent(probes))
         session.progress.note(messages.outlook(probes, left, gain))

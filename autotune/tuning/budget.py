@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from autotune.measure.calibration import long_steps
-from autotune.records.history import baselines, counted, gpu_hours
+from autotune.records.history import baselines, counted, gpu_hours, launches_spent
 from autotune.records.probe import Probe
 from autotune.records.study import CPU_DEFAULT_S, GPU_DEFAULT_S, Budget, Request, Setup, TimingPlan
 from autotune.report.progress import Status
@@ -19,7 +19,8 @@ _FULL_PROBES = 8
 
 def probe_seconds(probes: Sequence[Probe], request: Request, plan: TimingPlan, full: bool) -> float:
     """Return a cautious guess at the next probe's duration."""
-    good = [probe for probe in probes if probe.outcome == "ok" and request.is_full(probe) == full]
+    variant = "full" if full else "usual"
+    good = [probe for probe in probes if probe.outcome == "ok" and request.variant(probe) == variant]
     if not good:
         return 0.0
     first, later = good[0], good[1:][-12:]
@@ -68,8 +69,8 @@ class Balance:
         if self.budget.gpu_hours is None or not self.gpus:
             return None
         total = self.budget.gpu_hours * 3600 / self.gpus
-        spent = gpu_hours(self.probes) * 3600 / self.gpus + sum(self.running_s)
-        return total - min(4.0 * self.slots, total / 10) - spent
+        used = gpu_hours(self.probes) * 3600 / self.gpus + sum(self.running_s)
+        return total - min(4.0 * self.slots, total / 10) - used
 
     @property
     def allowance_s(self) -> float:
@@ -77,7 +78,7 @@ class Balance:
 
     def launches_left(self, probe_s: float, set_aside_s: float = 0.0) -> int:
         """Return how many probes of `probe_s` fit, once `set_aside_s` of slot time is taken off."""
-        left = _UNLIMITED if self.budget.probes is None else self.budget.probes - len(counted(self.probes))
+        left = _UNLIMITED if self.budget.probes is None else self.budget.probes - launches_spent(self.probes)
         busy = [max(0.0, probe_s - elapsed) for elapsed in self.running_s]
         probe_s = max(probe_s, 1e-3)
         if (time_s := self.time_left_s) is not None:
@@ -109,8 +110,9 @@ class Balance:
 
     def status(self, setup: Setup, phase: str) -> Status:
         running = len(self.running_s)
-        done = sum(probe.outcome != "running" for probe in counted(self.probes))
+        ended = [probe for probe in counted(self.probes) if probe.outcome != "running"]
+        done = len(ended)
         total = done + running + self.forecast(setup) if setup.calibration else self.budget.probes
-        estimate_s = (total - done) * self.clock_s / done if total and done else None
+        estimate_s = (total - done) * self.clock_s / launches_spent(ended) if total and done else None
         remaining_s = min((s for s in (self.time_left_s, estimate_s) if s is not None), default=None)
         return Status(phase, done, total, total == self.budget.probes, running, remaining_s)

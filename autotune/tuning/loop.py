@@ -90,7 +90,7 @@ class Loop:
         session, setup = self._session, self._session.setup
         if session.goal.mode == "search":
             left = self.balance().forecast(replace(setup, calibration=calibration))
-            launches = len(history.counted(self._study.probes)) + left
+            launches = history.launches_spent(self._study.probes) + left
             session.setup = replace(setup, launches=max(launches, setup.launches or 0))
 
     def _widen(self) -> None:
@@ -106,7 +106,7 @@ class Loop:
     def _heed_stop(self) -> None:
         session = self._session
         if session.setup.stopped_at is None and self._study.is_asked_to_stop:
-            session.save(stopped_at=len(history.counted(self._study.probes)))
+            session.save(stopped_at=history.launches_spent(self._study.probes))
             session.progress.note("Asked to stop: exploring no more, and confirming the best so far.")
 
     def _ask(self, slot: Slot) -> Launch | None:

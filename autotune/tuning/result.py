@@ -19,7 +19,7 @@ from autotune.measure.work import other_work
 from autotune.presets.comments import batch_change
 from autotune.records import units
 from autotune.records.config import Config, Domain
-from autotune.records.history import baselines, counted, gpu_hours
+from autotune.records.history import baselines, counted, gpu_hours, launches_spent
 from autotune.records.objective import OBJECTIVES, Objective
 from autotune.records.preset import Evidence, Preset
 from autotune.records.probe import FAILED, Probe
@@ -219,7 +219,7 @@ def _caveats(setup: Setup, conclusion: Conclusion, probes: Sequence[Probe]) -> I
 
 def budget_to_settle(more: int, setup: Setup, probes: Sequence[Probe]) -> str:
     """Return the options that buy `more` probes. Every total must grow, or it would still bind."""
-    budget, done = setup.request.budget, len(counted(probes))
+    budget, done = setup.request.budget, launches_spent(probes)
     factor = 1.2 * (done + more) / max(1, done)
     if setup.stopped_at is not None:
         # What the stop left unspent is not offered again, and only a changed budget reopens the study.

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from autotune.errors import InputError
-from autotune.evidence.admission import admissible
 from autotune.evidence.verdict import Standard
 from autotune.executors.base import Executor
 from autotune.executors.local import LocalExecutor
@@ -148,11 +147,11 @@ def open_session(
 
 
 def planner_for(setup: Setup, probes: Sequence[Probe], domain: Domain, goal: Goal) -> Planner:
-    """Return the planner of a stored study. Nothing else decides which probes count, or by what standard."""
+    """Return the planner of a stored study. Nothing else decides the standard that it is held to."""
     goal = replace(
         goal, seed=setup.request.seed, standard=Standard.of(setup), explores=setup.stopped_at is None
     )
-    return Planner(domain, goal, admissible(probes, setup.calibration), setup.round)
+    return Planner.of(domain, goal, probes, setup.calibration, setup.round)
 
 
 def _open_executor(request: Request) -> Executor:

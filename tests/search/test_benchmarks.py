@@ -5,6 +5,7 @@ import json
 import pytest
 import replay
 import simulation
+from simulation_family import KINDS
 from simulation_job import TrainingJob
 
 
@@ -20,8 +21,8 @@ def test_the_replay_reads_a_folder_of_tables(tmp_path):
 
 
 def test_the_simulated_job_has_the_stated_gain_and_rivals_find_some_of_it():
-    job = TrainingJob(0)
+    job = TrainingJob(KINDS["70b-noisy"], 0)
     assert job.captured({}) == 0
     for name in ("tpe", "one-at-a-time"):
-        (row,) = simulation.rival(name, 0, [30], "noisy")
+        row = simulation.rival(name, job, 0, simulation.Budget(probes=30))
         assert 0 < row["captured"] <= 1

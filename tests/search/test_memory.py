@@ -8,7 +8,7 @@ from simulation_study import simulate
 from autotune.records.config import Dimension, Domain, Prior
 from autotune.records.probe import Probe
 from autotune.search.grid import Grid
-from autotune.search.models.choice import surrogates
+from autotune.search.models.choice import surrogate_for
 
 GIB = 2**30
 DOMAIN = Domain(
@@ -31,7 +31,7 @@ def chances(launches, *configs):
         for number, (flags, end) in enumerate(launches)
     ]
     grid = Grid(DOMAIN)
-    return next(surrogates(grid, probes)).run_probability(grid.stack(map(grid.encode, configs)))
+    return surrogate_for(grid, probes).run_probability(grid.stack(map(grid.encode, configs)))
 
 
 def test_two_values_that_each_fit_are_known_not_to_fit_together():

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 import verdicts
+from simulation_family import KINDS
 from simulation_job import TrainingJob
 from simulation_study import simulate, timed
 
@@ -60,7 +61,7 @@ def test_no_more_probes_are_advised_for_a_candidate_that_lost_its_lead():
 
 @pytest.mark.slow
 def test_the_effects_that_are_shown_add_up_to_the_confirmed_gain():
-    jobs = [TrainingJob(seed, "noisy", parts) for seed in range(3) for parts in ("right", "missing")]
+    jobs = [TrainingJob(KINDS[kind], seed) for seed in range(3) for kind in ("70b-noisy", "70b-untimed")]
     shown = [end for job in jobs if (end := simulate(job.domain, job, 20).conclusion).effects and end.speedup]
     assert any(len(end.effects) > 1 for end in shown)
     for end in shown:

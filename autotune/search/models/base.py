@@ -14,6 +14,7 @@ from autotune.search.models.memory import Memory
 from autotune.search.observations import Observations
 
 _MOST_RANKED = 300
+_PRIOR_PROBES = 6.0  # the probes over which the search widens from the priors' values to the rest
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Proposal:
     row: Rows
     expected_improvement: float = np.inf
     """In log cost. It is infinite where it is not known."""
+    regret: float = np.inf
+    """The same for all that is left to gain, however many launches that would take."""
 
 
 def expected_improvement(lead: Floats, deviation: Floats) -> Floats:
@@ -71,7 +74,11 @@ class Surrogate(ABC):
     @property
     @abstractmethod
     def penalties(self) -> Floats:
-        """The log cost that each flag must save to be kept. It is more if the flag may be idle."""
+        """The log cost that each value must save to be kept. It is more if the value may be idle."""
+
+    def leaps(self, row: Rows) -> list[Rows]:
+        """Return rows that may be better than this one, though no change of one flag leads towards them."""
+        return []
 
     @cached_property
     def _hazards(self) -> list[Memory | Crashes]:
@@ -94,9 +101,21 @@ class Surrogate(ABC):
         costs = self.predicted(np.concatenate([self.grid.baseline[None], self.ranked[:1]]))
         return float(costs[0] - costs[-1])
 
+    @cached_property
+    def reluctance(self) -> Floats:
+        """Return how far to hold back each value. Only those that no prior sets are, and only at first."""
+        grid = self.grid
+        # A flag that promises much needs no prior to speak for it.
+        unadvised = (
+            (grid.advised == 0) * grid.advised.any() / np.repeat(grid.promise.clip(min=1), grid.sizes) ** 2
+        )
+        unadvised[grid.baseline + grid.offsets] = 0
+        return np.asarray(unadvised * _PRIOR_PROBES / len(self.observed.judged))
+
     def sparsity_penalty(self, rows: Rows) -> Floats:
         """Return the log cost that each row's changed flags must save between them. Tied flags pay once."""
-        return np.asarray((rows != self.grid.baseline) @ (self.penalties / self.grid.tied))
+        each = self.penalties / np.repeat(self.grid.tied, self.grid.sizes)
+        return np.asarray(self.grid.changed_values(rows) @ each)
 
     @cached_property
     def ran(self) -> frozenset[bytes]:

@@ -1,6 +1,6 @@
-"""Which surrogates suit a study."""
+"""Which surrogate suits a study."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from autotune.records.probe import Probe
 from autotune.search import observations
@@ -8,20 +8,18 @@ from autotune.search.grid import Grid
 from autotune.search.models.base import Surrogate
 from autotune.search.models.gp.model import GpSurrogate
 from autotune.search.models.layouts import LayoutSurrogate
-from autotune.search.models.parts.model import PartsSurrogate, modelled_parts
+from autotune.search.models.parts.figures import modelled_parts
+from autotune.search.models.parts.model import PartsSurrogate, Screened
 
 
-def surrogates(grid: Grid, probes: Sequence[Probe], thorough: bool = False) -> Iterator[Surrogate]:
-    """Yield the surrogate for these probes, and then any that is to be asked if it finds no gain.
-
-    Among very noisy parts, a large change can pass for noise. The step time alone does not miss it.
-    """
+def surrogate_for(
+    grid: Grid, probes: Sequence[Probe], screened: Screened | None = None, thorough: bool = False
+) -> Surrogate:
     observed = observations.read(grid, probes)
     if grid.domain.layouts and grid.domain.predict:
-        yield LayoutSurrogate(grid, observed, thorough=thorough)
-        return
-    has_parts = bool(modelled_parts(grid, observed))
-    if has_parts:
-        yield PartsSurrogate(grid, observed, thorough=thorough)
-    if not has_parts or observed.has_plain_lead:
-        yield GpSurrogate(grid, observed, thorough=thorough)
+        return LayoutSurrogate(grid, observed, thorough=thorough)
+    if screened:
+        return PartsSurrogate(grid, observed, screened.copy.parts, thorough=thorough, screened=screened)
+    if (parts := modelled_parts(grid, observed)) and PartsSurrogate(grid, observed, parts).is_informed:
+        return PartsSurrogate(grid, observed, parts, thorough=thorough)
+    return GpSurrogate(grid, observed, thorough=thorough)

@@ -128,4 +128,4 @@ class LayoutSurrogate(Surrogate):
 
     @property
     def penalties(self) -> Floats:
-        return np.zeros(len(self.grid.sizes))
+        return np.zeros(self.grid.sizes.sum())

@@ -17,7 +17,6 @@ _CHANCE_POWER = 0.4  # the power of the run probability: the best configurations
 _LEAST_CHANCE = 0.08  # a lower run probability scores 0, as the variance of what never runs never shrinks
 _NOVELTY = 0.35
 _RECENT = 15
-_PRIOR_PROBES = 6.0  # the probes over which the search widens from the priors' values to the rest
 _CLIMBS = 2
 _STARTS = 2
 
@@ -73,7 +72,7 @@ def _acquisition(
     )
     weight = informed * float(np.interp(left / total / informed, *_PENALTY_WEIGHT))
     y_weight = weight / slope
-    log_bonus = max(1 - weight, 0) * _novelty_bonus(surrogate, rng) + _prior_bonus(surrogate)
+    log_bonus = max(1 - weight, 0) * _novelty_bonus(surrogate, rng) - surrogate.reluctance
     log_bonus -= np.repeat(log_bonus[leader + grid.offsets], grid.sizes)
     rivals = np.concatenate([surrogate.ranked[:12], observed.pending])
     means = cost.mean(rivals)
@@ -99,16 +98,6 @@ def _novelty_bonus(surrogate: Surrogate, rng: np.random.Generator) -> Floats:
     share = np.bincount((recent + grid.offsets).ravel(), minlength=grid.sizes.sum()) / len(recent)
     preference = rng.normal(0, 0.2, len(share)) - share
     return np.asarray(_NOVELTY * preference * np.repeat(grid.promise.clip(max=1), grid.sizes))
-
-
-def _prior_bonus(surrogate: Surrogate) -> Floats:
-    """Return, for each value, a log preference that is negative if no prior sets it. It fades with data."""
-    grid = surrogate.grid
-    # A flag that promises much needs no prior to speak for it.
-    unadvised = -1 / np.repeat(grid.promise.clip(min=1), grid.sizes) ** 2
-    bonus: Floats = np.where(grid.advised > 0, 0, unadvised) * grid.advised.any()
-    bonus[grid.baseline + grid.offsets] = 0
-    return bonus * _PRIOR_PROBES / len(surrogate.observed.judged)
 
 
 def _allowed_best(surrogate: Surrogate, rows: Rows, values: Floats, count: int) -> Rows:

@@ -133,13 +133,13 @@ class GpSurrogate(Surrogate):
 
     @cached_property
     def penalties(self) -> Floats:
-        """Return the log cost that each flag must save to be kept. It is more if the flag may be idle."""
+        """Return the log cost that each value must save to be kept. It is more if its flag may be idle."""
         most = max(_MOST_PENALTY, 0.3 * self.scatter)
         least = max(_NOISE_PENALTY * self.scatter, noise.FLOOR)
         # With little data, every flag looks as if it may do nothing, and that says little.
         coverage = float(np.clip(len(self.observed.costs) / self.grid.alternatives, 0.6, 2.5))
         usual = max(min(_GAIN_PENALTY * self.best_gain, most), least)
-        return usual * (_SURE_PENALTY + _IDLE_PENALTY * coverage * self._idle**3)
+        return np.repeat(usual * (_SURE_PENALTY + _IDLE_PENALTY * coverage * self._idle**3), self.grid.sizes)
 
 
 def _thin(values: Floats, most: int) -> Rows:

@@ -1,54 +1,66 @@
-"""This module chooses the launch that tells most about every part at once."""
+"""This module chooses the launch on whose figures the draws disagree most.
+
+Two draws that blame different values for one change disagree only about a launch that has one value without
+the other, so such launches are what gets chosen. What a launch would tell of the size of a harm counts less.
+"""
 
 import numpy as np
 
-from autotune.search.grid import Floats, Rows
+from autotune.search.grid import Floats, Mask, Rows
 from autotune.search.models.base import Proposal, Surrogate
-from autotune.search.models.parts.patterns import Patterns
+from autotune.search.models.parts.belief import Belief
 
 _STARTS = 2
-_CHANGE_COST = 0.05  # in nats, for each flag that a launch changes
-_GREED = 10.0  # the nats that a unit of log cost is worth
-_MOST_STAKE = 1.0  # the nats that the gain in hand is worth at most, so that a launch may risk it to learn
-_UNTRIED_HAZARD = 0.02  # the chance that a value which has never run fails
-_LEAST_NOISE = 0.002  # as a share of the step: knowing an effect better than this is worth little
+_START_CHANGES = 0.3
+_PARTNERS = (3, 13)  # each draw is set against those that are so far on, which other chains made
+_LEAST_NOISE = 0.0025  # knowing an effect better than this share of the step is worth little,
+_LARGE = 0.015  # and so is knowing how far it is beyond this
+_HARM_DISCOUNT = 0.4
+# The rest are in the units of information.
+_CHANGE_COST = 0.09  # for each flag that a launch changes,
+_UNTRIED_COST = 0.1  # more if the value has never run,
+_UNADVISED_COST = 0.4  # more still at first if there are priors and none sets it,
+_CROWDING = 0.2  # and for each running launch that has it
+_LAUNCH_WORTH = 5.0  # what a failure loses
+_GREED = 30.0  # what the baseline's step is worth, so that values which seem to help get their evidence
+_MOST_STAKE = 1.3  # the most that the gain in hand is worth, so that a launch may risk it to learn
+_UNCLAIMED = 400.0  # what the step is worth where a value has yet to run,
+_MOST_UNCLAIMED = 2.0  # up to this for one value
 
 
 def propose(
-    surrogate: Surrogate, patterns: Patterns, parts: list[tuple[Floats, float]], rng: np.random.Generator
+    surrogate: Surrogate, belief: Belief, noise: Floats, ran: Mask, rng: np.random.Generator
 ) -> Proposal | None:
-    """Return the untried configuration with the most information, allowing for its cost and its risk.
-
-    `parts` has, for each part, the covariance of the patterns' effects on it, and the variance of its noise.
-    """
-    grid, observed = surrogate.grid, surrogate.observed
+    """Return an untried configuration. `noise` has each figure's variance; `ran` marks values that ran."""
+    grid, observed, patterns, on_step = surrogate.grid, surrogate.observed, belief.patterns, belief.on_step
+    effects = np.concatenate([belief.effects[..., :-1], on_step[..., None]], axis=2).clip(-_LARGE, _LARGE)
+    seen = effects / np.sqrt(2 * (noise + _LEAST_NOISE**2))
+    both = np.stack([seen, seen * (on_step > 0)[..., None]], axis=1).astype(np.float32)
+    apart = np.concatenate([both - np.roll(both, shift, axis=2) for shift in _PARTNERS], axis=2)
     centre = patterns.present(observed.rows).mean(axis=0)
-    running = patterns.present(observed.pending) - centre
-    spreads = [_spread(covariance, noise, running) for covariance, noise in parts]
-    stacked = np.concatenate(spreads, axis=1, dtype=np.float32)
-    untried = np.ones(grid.sizes.sum(), dtype=bool)
-    untried[np.append(observed.rows, grid.baseline[None], axis=0) + grid.offsets] = False
-    greed = _GREED / max(1, _GREED * surrogate.best_gain / _MOST_STAKE)
+    losses = _GREED / max(1, _GREED * surrogate.best_gain / _MOST_STAKE) * belief.expected
+    costs = (
+        _CHANGE_COST + _UNTRIED_COST * ~ran + _CROWDING * grid.changed_values(observed.pending).sum(axis=0)
+    )
+    costs += _UNADVISED_COST * surrogate.reluctance
+    # A preset holds only what has run, so a value or a pair that seems to help is worth its first launch.
+    has_run, alone = grid.changed_values(observed.rows).any(axis=0), patterns.alone @ belief.expected
+    best = np.repeat(np.minimum.reduceat(alone * has_run, grid.offsets), grid.sizes)
+    costs -= _as_information((best - alone) * ~has_run)
+    losses -= _as_information(-belief.expected * patterns.thresholds * (centre == 0))
 
     def worth(rows: Rows) -> Floats:
-        apart = (patterns.present(rows) - centre).astype(np.float32)
-        variances = np.einsum("rkp,rp->rk", (apart @ stacked).reshape(len(rows), len(spreads), -1), apart)
-        information = np.log1p(variances.clip(min=0)).sum(axis=1) / 2
-        chance = surrogate.run_probability(rows)
-        value = chance * np.exp(-_UNTRIED_HAZARD * untried[rows + grid.offsets].sum(axis=1)) * information
-        value -= greed * surrogate.predicted(rows) + _CHANGE_COST * grid.changes(rows)
+        present = patterns.present(rows)
+        gaps = np.tensordot((present - centre).astype(np.float32), apart, 1)
+        in_all, on_harm = np.log1p(gaps**2).sum(axis=(2, 3)).T / apart.shape[2]
+        value = in_all - _HARM_DISCOUNT * on_harm - present @ losses - grid.changed_values(rows) @ costs
+        value += _LAUNCH_WORTH * np.log(surrogate.run_probability(rows) + 1e-9)
         return np.where([row.tobytes() in observed.tried for row in rows], -np.inf, value)
 
-    starts = grid.mutate(np.tile(grid.baseline, (_STARTS, 1)), np.array(0.3), rng)
-    ends = grid.stack(grid.climb(grid.repair(row, rng), worth, rng) for row in starts)
-    best_first = ends[np.argsort(-worth(ends))]
-    return surrogate.first_new(best_first) or surrogate.anything_new(rng)
+    starts = grid.mutate(np.tile(grid.baseline, (_STARTS, 1)), np.array(_START_CHANGES), rng)
+    ends = grid.stack(grid.climb(grid.repair(row, rng), worth, rng, surrogate.leaps) for row in starts)
+    return surrogate.first_new(ends[np.argsort(-worth(ends))]) or surrogate.anything_new(rng)
 
 
-def _spread(covariance: Floats, noise: float, running: Floats) -> Floats:
-    """Return a part's covariance in units of its noise, as it will be once the running launches are in."""
-    noise += _LEAST_NOISE**2
-    for launch in running:
-        shared = covariance @ launch
-        covariance = covariance - np.outer(shared, shared) / (noise + launch @ shared)
-    return covariance / noise
+def _as_information(savings: Floats) -> Floats:
+    return np.asarray((_UNCLAIMED * savings).clip(0, _MOST_UNCLAIMED))
