@@ -9,10 +9,10 @@ from simulation_study import simulate
 from autotune.records.config import Dimension, Domain
 from autotune.records.probe import Probe
 from autotune.search import observations
-from autotune.search.candidate import favourite, winner
+from autotune.search.candidate import winner
 from autotune.search.grid import Grid
-from autotune.search.models.choice import surrogates
-from autotune.search.models.parts.model import PartsSurrogate, modelled_parts
+from autotune.search.models.choice import surrogate_for
+from autotune.search.models.parts.figures import modelled_parts
 
 pytestmark = pytest.mark.slow
 SHARES = {"gemm": 0.5, "attention": 0.2, "communication": 0.2}
@@ -92,6 +92,46 @@ def test_parts_are_modelled_only_where_they_are_timed(timed, modelled):
     assert sorted(modelled_parts(Grid(DOMAIN), observations.read(Grid(DOMAIN), probes))) == sorted(modelled)
 
 
+def test_communication_that_computation_hides_wins_nothing_until_it_is_the_longer():
+    plain = job_with(
+        {"gemm2": {"gemm": -0.02}, "communication1": {"communication": -0.04}}
+        | {"communication3": {"communication": 0.06}}
+    )
+
+    def job(probe, earlier):
+        timers = plain(replace(probe, phase="explore"), earlier)
+        step = timers.cost - min(timers.parts["communication"], 0.21)
+        return replace(
+            plain(probe, earlier),
+            cost=step,
+            step_time_s=step,
+            parts=timers.parts if probe.phase != "confirm" else {},
+        )
+
+    assert set(simulate(DOMAIN, job, 18).conclusion.flags) == {"gemm2"}
+
+
+def test_two_values_that_pay_only_together_are_kept_together():
+    together = [
+        ["gemm0", "gemm1", "attention0"],
+        ["gemm0", "gemm1", "gemm2"],
+        ["gemm0", "gemm1", "attention3"],
+    ]
+    apart = [[], [], ["gemm0", "gemm2"], ["gemm1", "attention0"], ["gemm0", "attention3"], ["gemm1"]]
+    jobs = [job_with({})] * len(apart) + [job_with({"gemm0": {"gemm": -0.03}})] * len(together)
+    probes = [
+        job(Probe(number, "explore", dict.fromkeys(flags, "1")), [])
+        for number, (job, flags) in enumerate(zip(jobs, apart + together, strict=True))
+    ]
+    grid = Grid(DOMAIN)
+    assert set(grid.decode(winner(surrogate_for(grid, probes, thorough=True), 0.005))) == {"gemm0", "gemm1"}
+
+
+def test_a_search_that_has_nothing_left_to_learn_ends_before_its_budget():
+    study = simulate(DOMAIN, job_with({"gemm1": {"gemm": -0.1}}), 80)
+    assert (study.conclusion.flags, len(study.probes) < 36) == ({"gemm1": "1"}, True)
+
+
 def misread(errors):
     """Returns a job whose timers read too high and too low in turn, by the share that `errors` gives."""
     exact = job_with({})
@@ -107,12 +147,12 @@ def misread(errors):
 @pytest.mark.parametrize(("noisy", "modelled"), [(["communication"], 3), (["gemm", "attention"], 0)])
 def test_parts_are_set_aside_only_if_most_of_their_time_is_misread(noisy, modelled):
     probes = simulate(DOMAIN, misread(dict.fromkeys(noisy, 0.1)), 12).probes
-    assert len(modelled_parts(Grid(DOMAIN), observations.read(Grid(DOMAIN), probes))) == modelled
+    assert len(getattr(surrogate_for(Grid(DOMAIN), probes), "parts", ())) == modelled
 
 
 def test_noisy_timers_do_not_make_the_step_look_noisy():
     probes = simulate(DOMAIN, misread({"communication": 0.3, "attention": 0.2}), 14).probes
-    surrogate = PartsSurrogate(Grid(DOMAIN), observations.read(Grid(DOMAIN), probes))
+    surrogate = surrogate_for(Grid(DOMAIN), probes)
     assert surrogate.scatter < 0.004  # the truth is 0.0011
 
 
@@ -128,8 +168,7 @@ def test_a_value_is_not_confirmed_if_its_every_launch_was_clearly_slower():
         step_s = sum(parts.values())
         probe = Probe(number, "explore" if flags else "baseline", dict.fromkeys(flags, "1"), "ok", step_s)
         probes.append(replace(probe, step_time_s=step_s, parts=parts))
-    assert grid.decode(winner(next(surrogates(grid, probes, thorough=True)), 0.005)) == {"fast": "1"}
-    assert grid.decode(favourite(next(surrogates(grid, probes)))) == {
-        "fast": "1",
-        "beside": "1",
-    }  # so it is raced
+    assert grid.decode(winner(surrogate_for(grid, probes, thorough=True), 0.005)) == {"fast": "1"}
+    # The parts leave it open whether it helps, so the next launch is to show that without `slow`.
+    proposal = surrogate_for(grid, probes).propose(np.random.default_rng(0), 5, 20)
+    assert grid.decode(proposal.row).keys() & {"beside", "slow"} == {"beside"}
