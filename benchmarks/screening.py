@@ -30,6 +30,7 @@ from autotune.study.store import Study
 ROOT = Path(__file__).resolve().parents[1]
 JOBS = ROOT / "tests/frameworks/jobs"
 IDLE_FLAGS = 11
+PARTS = ("gemm", "attention", "other_compute", "host")
 MEGATRON = (
     "--num-layers 24 --hidden-size 192 --num-attention-heads 4 --seq-length 64 --max-position-embeddings 64 "
     "--micro-batch-size 1 --global-batch-size 10 --lr 1e-4 --train-iters 1000 --split 90,5,5 --num-workers 0 "
@@ -72,8 +73,10 @@ PLANTED = {
 
 def prepared(folder: Path, job: Job) -> dict[str, str]:
     """Write the space and the cause, and return the environment to search in."""
-    flags = {f"IDLE_{n:02d}": {"values": ["a"]} for n in range(IDLE_FLAGS)}
-    flags[FLAG] = {"values": [CAUSE, CURE], "default": CAUSE}
+    flags = {
+        f"IDLE_{n:02d}": {"values": ["a"], "acts_on": [PARTS[n % len(PARTS)]]} for n in range(IDLE_FLAGS)
+    }
+    flags[FLAG] = {"values": [CAUSE, CURE], "default": CAUSE, "acts_on": ["gemm"]}
     (folder / "space.yaml").write_text(yaml.safe_dump({"flags": flags}))
     (folder / "site").mkdir(exist_ok=True)
     planting = f"import os\nos.environ['MKL_CBWR'] = os.environ.get({FLAG!r}, {CAUSE!r})\n"
@@ -131,7 +134,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=PLANTED, default=list(PLANTED))
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--budget", default="--probes 20", help="as autotune takes it: --budget=--time=6m")
+    parser.add_argument(
+        "--budget", default="--probes 24 --steps 8", help="as autotune takes it: --budget=--time=6m"
+    )
     options = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="screening-"))
     print(f"The studies are kept in {folder}.", file=sys.stderr, flush=True)

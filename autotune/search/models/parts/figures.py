@@ -28,8 +28,9 @@ def modelled_parts(grid: Grid, observed: Observations) -> list[str]:
     declared = {part for flag in grid.dimensions for part in flag.acts_on}
     parts = [part for part, shares in observed.shares.items() if part in declared or np.nanmax(shares) > 0.05]
     # Parts that add up to the step have one figure too many, so the last is left to be the rest.
-    add_up = np.isclose(sum(observed.shares[part] for part in parts), 1, rtol=0, atol=1e-5)
-    return parts[:-1] if len(parts) > 1 and 2 * add_up.sum() > len(add_up) else parts
+    add_up = np.isclose(sum(observed.shares.values()), 1, rtol=0, atol=1e-5)
+    is_one_over = len(parts) > 1 and parts[-1] == list(observed.shares)[-1]
+    return parts[:-1] if is_one_over and 2 * add_up.sum() > len(add_up) else parts
 
 
 class Figures:
