@@ -126,7 +126,7 @@ def should_stop_exploring(
     """Return whether the proposal is not worth a launch. A trusted copy has had `screened` launches."""
     values, improvement = surrogate.grid.alternatives, proposal.expected_improvement
     seen = len(surrogate.observed.judged)
-    if is_resolved(surrogate, proposal, min_gain, seen + screened):
+    if is_resolved(surrogate, proposal, min_gain, seen + screened) or (racing and proposal.regret < math.inf):
         return True
     if surrogate.grid.domain.layouts:
         return seen >= _LAYOUTS_TO_TRUST and improvement < math.log1p(min_gain) / 10

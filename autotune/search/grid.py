@@ -17,6 +17,7 @@ Mask = NDArray[np.bool_]
 _PRIOR_ODDS = 2.2  # multiplies a flag's odds of mattering, for each of the first two priors that set it
 _ADVISED_MEAN = -0.4  # the prior mean of a value at unit weight, for each of two priors that set it
 _UNADVISED_MEAN = 0.4  # the same for a value that no prior sets
+_FULL_COVERAGE = 0.3  # the share of the values that priors set if they leave little else to find
 _LISTED = 512  # a space of up to this many configurations is searched in full
 _MOST_CLIMBS = 5
 _MOST_MOVES = 12  # of a flag with more values, `neighbours` tries a sample
@@ -46,6 +47,8 @@ class Grid:
         for prior in domain.priors:
             self.advised[self.nearest(prior.config) + self.offsets] += 1
         self.advised[self.baseline + self.offsets] = 0
+        # How far the priors may be relied on to name whatever helps, from 0 to 1.
+        self.coverage = min(np.count_nonzero(self.advised) / max(_FULL_COVERAGE * self.alternatives, 1), 1.0)
         mentions = np.add.reduceat(self.advised, self.offsets).clip(max=2)
         self.promise = np.array([max(d.promise, 1e-3) for d in self.dimensions]) * _PRIOR_ODDS**mentions
         unadvised = _UNADVISED_MEAN / np.repeat(self.promise.clip(min=1), self.sizes) * self.advised.any()

@@ -177,6 +177,12 @@ class Planner:
     def _running(self) -> list[Probe]:
         return [probe for probe in self.probes if probe.outcome == "running"]
 
+    @property
+    def _is_racing(self) -> bool:
+        """Whether this round has turned to its favourite. A `race` with a label has another purpose."""
+        own = (probe for probe in self.probes if probe.flags and probe.round == self.round)
+        return any(probe.phase == "simplify" or (probe.phase == "race" and not probe.label) for probe in own)
+
     @cached_property
     def _allowed(self) -> Domain:
         """The domain, in which a value that failed alone is not allowed beside another flag."""
@@ -212,7 +218,7 @@ class Planner:
         newcomer = working > 0 and all(probe.slot != slot for probe in probes)
         if newcomer and working >= allocation.most_slots(total):  # before any model: such slots keep asking
             return None
-        if self.domain.has_copy and self.goal.sampler in (None, samplers.OURS):
+        if self.domain.has_copy and self.goal.sampler in (None, samplers.OURS) and not self._is_racing:
             spare = left - 2 * allocation.least_pairs(total)
             if launch := self._screening.next_launch(slot, spare, min_gain, self._rng()):
                 return launch
@@ -234,7 +240,7 @@ class Planner:
             proposal = samplers.propose(self.goal.sampler, surrogate, self._rng(), spare, total)
             screened = self._screening.trusted_launches
             if proposal and not allocation.should_stop_exploring(
-                surrogate, proposal, min_gain, screened, racing=raced > 0
+                surrogate, proposal, min_gain, screened, racing=self._is_racing
             ):
                 return Launch("explore", grid.decode(proposal.row))
         if not surrogate.ran - surrogate.failed or (spare > racing and raced >= max(racing, _LEAST_RACE)):

@@ -7,7 +7,6 @@ first repeats launches of the real job. The less those prove, the sooner the nex
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -26,9 +25,9 @@ from autotune.search.models.parts.model import PartsSurrogate, Screened
 
 BEST_ON_COPY = "the best on the small copy"
 _LEAST_VALUES = 6  # with fewer to screen, the copy's own baseline would not be won back
-_LEAST_SPARE = 7  # nor with fewer launches to explore with,
-_LEAST_SPARE_IF_BLIND = 21  # or than this, where real launches combine priors and no timer helps the copy
+_LEAST_SPARE = 7  # nor with fewer launches to explore with
 _SHARE = 0.6  # of the exploring budget, if the copy could show every flag
+_BESIDE_PRIORS = 0.3  # the cost at which that share falls to nothing, if priors leave little else to find
 _LAST_REAL = 3  # the launches of the real job that follow the screening, at least
 _MOST_WASTED = 0.6  # the launches of a misleading copy that are to be expected between two of the job
 _CARRIES = 0.8  # the share of effects that are on the job too, if the copy carries over
@@ -66,9 +65,7 @@ class Screening:
         if check.is_too_costly or check.disagrees or spare <= _LAST_REAL:
             return None
         if not screens:
-            is_blind = self._grid.advised.any() and not isinstance(self._unaided, PartsSurrogate)
-            least = _LEAST_SPARE_IF_BLIND if is_blind else _LEAST_SPARE
-            is_worth = self._grid.alternatives >= _LEAST_VALUES and spare >= least
+            is_worth = self._grid.alternatives >= _LEAST_VALUES and spare >= _LEAST_SPARE
             return Launch("screen", {}, label="shows what the copy costs") if is_worth else None
         if check.cost is None or not (left := self._room(spare, check.cost)):
             return None
@@ -86,13 +83,12 @@ class Screening:
             return None
         return Launch("screen", self._grid.decode(proposal.row))
 
-    @cached_property
-    def _unaided(self) -> Surrogate:
-        return surrogate_for(Grid(self._domain), self._real)
-
     def _of_copy(self, thorough: bool = False) -> Surrogate:
         """Return the copy's own surrogate, which models the parts that the real job's does if it has them."""
-        observed, real = observations.read(self._grid, self._screens), self._unaided
+        observed, real = (
+            observations.read(self._grid, self._screens),
+            surrogate_for(Grid(self._domain), self._real),
+        )
         if isinstance(real, PartsSurrogate) and observed.shares.keys() >= set(real.parts):
             return PartsSurrogate(self._grid, observed, real.parts, thorough=thorough)
         return GpSurrogate(self._grid, observed, thorough=thorough)
@@ -105,6 +101,7 @@ class Screening:
         )
         values = np.array([d.promise * (len(d.values) - 1) for d in self._domain.dimensions])
         share = _SHARE * np.average([d.is_screened for d in self._domain.dimensions], weights=values + 1e-9)
+        share *= 1 - self._grid.coverage * cost / _BESIDE_PRIORS
         allowed = round(share * (spare + explored + math.ceil(spent)))
         return max(min(int((allowed - spent) / cost), _MOST_LAUNCHES - len(self._screens)), 0)
 

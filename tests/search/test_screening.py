@@ -89,6 +89,14 @@ def test_a_copy_that_saves_little_or_fails_is_launched_once(fault):
     assert [probe.flags for probe in screens(study)] == [{}]
 
 
+def test_screening_confirms_a_large_gain_sooner_and_ends_when_the_race_begins():
+    job = job_with(HARMS | {"gemm1": -0.3}, HARMS | {"gemm1": -0.3})
+    study, without = (simulate(replace(DOMAIN, has_copy=has), job, 40) for has in (True, False))
+    assert study.conclusion.flags == without.conclusion.flags == {"gemm1": "1"}
+    assert study.slot_s < 0.8 * without.slot_s
+    assert screens(study)[-1].number < next(p.number for p in study.probes if p.phase in ("race", "simplify"))
+
+
 def test_a_gain_on_the_copy_alone_is_no_win():
     assert simulate(DOMAIN, job_with(HARMS, HARMS | GAINS), 14).conclusion.verdict != "improved"
 
@@ -105,11 +113,16 @@ def test_without_parts_the_best_of_the_copy_is_tried_on_the_job():
     [
         (DOMAIN, 10),
         (replace(DOMAIN, dimensions=DOMAIN.dimensions[:4]), 16),
-        (replace(DOMAIN, priors=(Prior("expert", {"gemm1": "1"}),)), 16),
     ],
 )
 def test_no_launch_is_spent_on_a_copy_that_could_not_pay(domain, budget):
     assert not screens(simulate(domain, job_with(GAINS, GAINS, timed=False), budget))
+
+
+@pytest.mark.parametrize(("cost", "goes_on"), [(0.3, False), (0.05, True)])
+def test_beside_priors_that_name_many_values_only_a_very_cheap_copy_is_used(cost, goes_on):
+    domain = replace(DOMAIN, priors=(Prior("expert", dict.fromkeys(HARMS | GAINS, "1")),))
+    assert (len(screens(simulate(domain, job_with(GAINS, GAINS, cost, timed=False), 16))) > 1) == goes_on
 
 
 @pytest.mark.slow

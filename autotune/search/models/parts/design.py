@@ -42,7 +42,7 @@ def propose(
     costs = (
         _CHANGE_COST + _UNTRIED_COST * ~ran + _CROWDING * grid.changed_values(observed.pending).sum(axis=0)
     )
-    costs += _UNADVISED_COST * surrogate.reluctance
+    costs += _UNADVISED_COST * grid.coverage * surrogate.reluctance
     # A preset holds only what has run, so a value or a pair that seems to help is worth its first launch.
     has_run, alone = grid.changed_values(observed.rows).any(axis=0), patterns.alone @ belief.expected
     best = np.repeat(np.minimum.reduceat(alone * has_run, grid.offsets), grid.sizes)
