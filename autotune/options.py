@@ -125,7 +125,7 @@ OPTIONS = {
                       commands=_JOB, measures=True),
     "spaces": Option("FILE|NAME", "The flags to search. Repeatable. Default: the catalogue.", list[str],
                      _texts, flag="--space", commands="search check"),
-    "probes": Option("N", "The most launches, in total.", int, least=1, commands=_TOTAL),
+    "probes": Option("N", "The most launches, in total. One of the small copy counts by its time.", int, least=1, commands=_TOTAL),
     "time": Option("2h", "The most active time, in total.", str, seconds, "time_s", commands=_TOTAL),
     "gpu_hours": Option("H", "The most GPU-hours, in total.", float, _positive, commands=_TOTAL),
     "objective": Option("NAME", f"What to improve: {', '.join(OBJECTIVES)}.", str, _choice(*OBJECTIVES),

@@ -70,6 +70,18 @@ def test_a_large_gain_that_the_parts_take_for_noise_is_found_by_step_time():
     assert "gemm1" in simulate(DOMAIN, cured_by_one_flag(18, 0.25, 0.3), 20, seed=18).conclusion.flags
 
 
+def test_a_noisy_job_has_every_value_tried():
+    exact = job_with({})
+
+    def job(probe, earlier):
+        probe, luck = exact(probe, earlier), np.random.default_rng(probe.number).lognormal(0, 0.05)
+        parts = {part: seconds * luck for part, seconds in probe.parts.items()}
+        return replace(probe, cost=probe.cost * luck, step_time_s=probe.cost * luck, parts=parts)
+
+    explored = [probe for probe in simulate(DOMAIN, job, 16).probes if probe.phase == "explore"]
+    assert len({name for probe in explored for name in probe.flags}) == len(DOMAIN.dimensions)
+
+
 def test_a_flag_that_slows_another_part_by_more_is_left_out():
     effects = {"communication0": {"communication": -0.03, "gemm": 0.05}, "attention1": {"attention": -0.02}}
     assert set(simulate(DOMAIN, job_with(effects), 18).conclusion.flags) == {"attention1"}
@@ -148,6 +160,16 @@ def misread(errors):
 def test_parts_are_set_aside_only_if_most_of_their_time_is_misread(noisy, modelled):
     probes = simulate(DOMAIN, misread(dict.fromkeys(noisy, 0.1)), 12).probes
     assert len(getattr(surrogate_for(Grid(DOMAIN), probes), "parts", ())) == modelled
+
+
+def test_a_noisy_machine_is_not_taken_for_a_quiet_one_with_many_slow_launches():
+    exact, probes = job_with({}), []
+    for number, luck in enumerate([1.0, 1.35, 1.04, 1.12, 1.2, 0.98]):
+        probe = exact(Probe(number, "explore", {f"gemm{number}": "1"} if number > 2 else {}), [])
+        parts = {part: seconds * luck for part, seconds in probe.parts.items()}
+        probes.append(replace(probe, cost=probe.cost * luck, step_time_s=probe.cost * luck, parts=parts))
+    surrogate = surrogate_for(Grid(DOMAIN), probes)
+    assert (surrogate.parts, surrogate.scatter > 0.04) == (list(SHARES), True)
 
 
 def test_noisy_timers_do_not_make_the_step_look_noisy():

@@ -15,6 +15,7 @@ _START_CHANGES = 0.3
 _PARTNERS = (3, 13)  # each draw is set against those that are so far on, which other chains made
 _LEAST_NOISE = 0.0025  # knowing an effect better than this share of the step is worth little,
 _LARGE = 0.015  # and so is knowing how far it is beyond this
+_QUIET = 0.003  # the deviation of a quiet machine's step
 _HARM_DISCOUNT = 0.4
 # The rest are in the units of information.
 _CHANGE_COST = 0.09  # for each flag that a launch changes,
@@ -34,7 +35,8 @@ def propose(
     """Return an untried configuration. `noise` has each figure's variance; `ran` marks values that ran."""
     grid, observed, patterns, on_step = surrogate.grid, surrogate.observed, belief.patterns, belief.on_step
     effects = np.concatenate([belief.effects[..., :-1], on_step[..., None]], axis=2).clip(-_LARGE, _LARGE)
-    seen = effects / np.sqrt(2 * (noise + _LEAST_NOISE**2))
+    # A noisy machine hides the usual effects but not a large one, so its launches must try as many values.
+    seen = effects / np.sqrt(2 * (noise / max(1, noise[-1] / _QUIET**2) + _LEAST_NOISE**2))
     both = np.stack([seen, seen * (on_step > 0)[..., None]], axis=1).astype(np.float32)
     apart = np.concatenate([both - np.roll(both, shift, axis=2) for shift in _PARTNERS], axis=2)
     centre = patterns.present(observed.rows).mean(axis=0)

@@ -41,6 +41,7 @@ class Figures:
         kept = np.unique(np.r_[: min(count, 2), max(count - _MOST_LAUNCHES, 0) : count])
         self.parts, self.rows = parts, observed.rows[kept]
         self._slots, self._numbers = observed.slots[kept], observed.numbers[kept]
+        self._launch_noise = observed.noise or 0.0
         steps = np.exp(observed.costs).clip(max=_MOST_LAG)
         read = (np.array([*(observed.shares[part] for part in self.parts), np.ones(count)]) * steps).T[kept]
         self._is_missing, self._is_baseline = np.isnan(read), grid.changes(self.rows) == 0
@@ -69,8 +70,9 @@ class Figures:
         misfits = [changes * self.directions[: width - 1, None], changes * self.directions[width - 1]]
         plain = np.tile(_with_rest(values), 2).T[:-1, :, None] * self.directions[:, None]
         counts = [1, width, width - 1, 2 * width - 2]
-        usual = np.repeat([_LUCK, _PART_NOISE, _TIMER_NOISE, _MISFIT], counts) ** 2
-        # Left to itself, the fit could take a very noisy timer's errors for effects. The baselines have none.
+        # Left to itself, the fit could take large noise for effects. So it starts from what repeats show.
+        luck, of_part = np.maximum([_LUCK, _PART_NOISE], self._launch_noise)
+        usual = np.repeat([luck, of_part, _TIMER_NOISE, _MISFIT], counts) ** 2
         if len(repeats := values[self._is_baseline & ~self._is_missing.any(axis=1)]) > 1:
             seen = (repeats[:, :-1] / repeats[:, -1:]).var(axis=0, ddof=1) / self.shares[:-1] ** 2
             usual[1 + width : 2 * width] = np.maximum(seen, _TIMER_NOISE**2)

@@ -34,7 +34,7 @@ _LEAST_SAVING = 0.0003  # a value must save this much log cost,
 _IDLE_PENALTY = 0.0018  # up to this much more if it may do nothing,
 _HARM_PENALTY = 0.035  # and this much if it may cost more than `_HARM`;
 _SAVING_IN_NOISE = 0.2  # in a noisy job the first two are these shares of the noise
-_IDLE_IN_NOISE = 0.5
+_IDLE_IN_NOISE = 0.8
 _HARM = 0.002
 _BLURRED = 0.01  # a timer that is noisier than this share of the step shows few effects,
 _BLURRED_BESIDE_PRIORS = 0.005  # and beyond this the step time alone does better at combining priors
@@ -79,8 +79,10 @@ class PartsSurrogate(Surrogate):
 
     @property
     def is_informed(self) -> bool:
-        """Whether most flags declare a part whose timer would show an effect, or beats the step time."""
-        limit = max((_BLURRED_BESIDE_PRIORS if self.grid.advised.any() else _BLURRED) ** 2, self._noise[-1])
+        """Whether most flags declare a part whose timer would show an effect, or is about as good as the step."""
+        limit = max(
+            (_BLURRED_BESIDE_PRIORS if self.grid.advised.any() else _BLURRED) ** 2, 4 * self._noise[-1]
+        )
         blurred = {part for part, noise in zip(self.parts, self._noise, strict=False) if noise > limit}
         lost = sum(blurred.issuperset(d.acts_on) for d in self.grid.dimensions if d.acts_on)
         return 2 * lost < len(self.grid.dimensions)
