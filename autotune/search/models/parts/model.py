@@ -79,10 +79,8 @@ class PartsSurrogate(Surrogate):
 
     @property
     def is_informed(self) -> bool:
-        """Whether most flags declare a part whose timer would show an effect, or is about as good as the step."""
-        limit = max(
-            (_BLURRED_BESIDE_PRIORS if self.grid.advised.any() else _BLURRED) ** 2, 4 * self._noise[-1]
-        )
+        """Whether most flags declare a part whose timer shows an effect, or is about as good as the step."""
+        limit = max(_BLURRED_BESIDE_PRIORS if self.grid.advised.any() else _BLURRED, 2 * self.scatter) ** 2
         blurred = {part for part, noise in zip(self.parts, self._noise, strict=False) if noise > limit}
         lost = sum(blurred.issuperset(d.acts_on) for d in self.grid.dimensions if d.acts_on)
         return 2 * lost < len(self.grid.dimensions)
