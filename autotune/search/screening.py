@@ -85,10 +85,8 @@ class Screening:
 
     def _of_copy(self, thorough: bool = False) -> Surrogate:
         """Return the copy's own surrogate, which models the parts that the real job's does if it has them."""
-        observed, real = (
-            observations.read(self._grid, self._screens),
-            surrogate_for(Grid(self._domain), self._real),
-        )
+        observed = observations.read(self._grid, self._screens)
+        real = surrogate_for(Grid(self._domain), self._real)
         if isinstance(real, PartsSurrogate) and observed.shares.keys() >= set(real.parts):
             return PartsSurrogate(self._grid, observed, real.parts, thorough=thorough)
         return GpSurrogate(self._grid, observed, thorough=thorough)
