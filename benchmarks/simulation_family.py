@@ -80,7 +80,7 @@ KINDS = {
     "70b-misread": Traits(timer_noise=0.1),
     "70b-untimed": Traits(cluster="noisy", timer_noise=None),
     "70b-unadvised": Traits(experts=0),
-    "70b-quick-start": Traits(startup_ratio=6.4),
+    "70b-unadvised-quick-start": Traits(experts=0, startup_ratio=6.4),
     "70b-unadvised-half-carried": Traits(experts=0, carry=0.5),
     "70b-unadvised-misleading": Traits(experts=0, carry=0),
     "70b-unadvised-slow-start": Traits(experts=0, startup_ratio=1),
