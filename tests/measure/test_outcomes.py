@@ -59,7 +59,9 @@ def test_recorded_events_give_the_probes_that_were_stored(tmp_path, name):
     for case, stored in replay(name, tmp_path):
         probe, _ = judge(case)
         if stored.outcome in ("invalid", "interrupted"):  # some of these were stored without their figures
-            assert (probe.outcome, probe.reason, probe.cost) == (stored.outcome, stored.reason, None)
+            reason, _, proposal = probe.reason.partition(" --step-regex '")  # the recordings lack that
+            assert (probe.outcome, reason, probe.cost) == (stored.outcome, stored.reason, None)
+            assert proposal.endswith("would read steps of about 998 ms.") == (name == "no match")
         else:
             reason = probe.reason.partition("; its last line: ")[0]  # the recordings lack that, and the pace
             assert replace(probe, clock_s=stored.clock_s, reason=reason, pace_s=None) == stored
