@@ -43,7 +43,7 @@ def checked(cli, tmp_path, *options, own=()):
 
 def test_check_names_a_slow_loader_and_profiles_a_short_job_in_a_second_launch(cli, tmp_path):
     found, notes = checked(cli, tmp_path)
-    assert "2/2 probes" in notes
+    assert notes.count(" baseline ok ") == 2
     parts = found["parts"]
     assert parts["data"] > 0.5 and parts["gemm"] > 0 == parts["attention"]
     assert sum(parts.values()) == pytest.approx(1) and found["step_time_s"] > 0.1

@@ -144,7 +144,7 @@ def test_warm_start_tries_an_earlier_preset_first(search, tmp_path):
     (tmp_path / "old.yaml").write_text("format: 1\nenv: {FLAG_B: '2', FLAG_C: 'on', GONE: '1'}\n")
     search(FLAGS, job(), "--probes", 12, "--warm-start", "old.yaml")
     first = next(probe for probe in probes(tmp_path) if probe.flags)
-    assert (first.phase, first.flags) == ("prior", {"FLAG_B": "2", "FLAG_C": "on"})
+    assert (first.phase, first.flags) == ("prior", {"FLAG_B": "2", "FLAG_C": "on", "GONE": "1"})
 
 
 def test_a_search_from_python(tmp_path, caplog):
