@@ -42,6 +42,7 @@ def counts_tokens(trainer: Any, items: Any) -> bool:
     return bool(
         items is not None
         and trainer.compute_loss_func is None
+        and not _is_patched(trainer)
         and set(code) <= {"transformers.trainer", "trl.trainer.sft_trainer"}
         and kinds[0].__module__.startswith("transformers.models.")
         and kinds[0].__name__.endswith(("ForCausalLM", "LMHeadModel"))
@@ -54,7 +55,7 @@ def compare_splits(trainer: Any, loader: Any) -> dict[str, Any]:
     torch, size = sys.modules["torch"], trainer.args.per_device_train_batch_size
     is_sharded = trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled or trainer.args.n_gpu > 1
     generates = type(trainer)._prepare_inputs.__module__ != "transformers.trainer"
-    if is_sharded or generates or "lomo" in str(trainer.args.optim).lower():
+    if is_sharded or generates or _is_patched(trainer) or "lomo" in str(trainer.args.optim).lower():
         return {}
     sizes = (max(n for n in range(1, size) if size % n == 0), size) if size > 1 else (1, 2)
     splits, is_random = [], False
@@ -74,6 +75,11 @@ def compare_splits(trainer: Any, loader: Any) -> dict[str, Any]:
         "is_random": is_random,
         "is_coarse": is_coarse(torch, weights) or trainer.accelerator.mixed_precision != "no",
     }
+
+
+def _is_patched(trainer: Any) -> bool:
+    """Return whether the job has replaced a step's method on its trainer, which a copy would share."""
+    return not vars(trainer).keys().isdisjoint(("training_step", "compute_loss", "_prepare_inputs"))
 
 
 def _collated(torch: Any, loader: Any, sizes: tuple[int, int]) -> tuple[list[list[Any]], bool]:

@@ -73,6 +73,17 @@ def test_a_trainers_splits_are_compared_and_it_stays_as_it_was(tmp_path, build, 
     assert splits.counts_tokens(trainer, items=8) == (build is causal)
 
 
+def test_a_trainer_whose_step_the_job_has_replaced_is_left_alone(tmp_path):
+    data = [{"input_ids": row, "labels": row} for row in torch.randint(16, (64, 8))]
+    arguments = transformers.TrainingArguments(tmp_path, use_cpu=True, report_to="none")
+    trainer = transformers.Trainer(model := causal(), arguments, train_dataset=data)
+    trainer.current_gradient_accumulation_steps, step = 1, trainer.training_step
+    trainer.training_step = lambda *args, **kwargs: step(*args, **kwargs)
+    assert splits.compare_splits(trainer, trainer.get_train_dataloader()) == {}
+    assert all(weight.grad is None for weight in model.parameters())
+    assert not splits.counts_tokens(trainer, items=8)
+
+
 @pytest.mark.parametrize(
     ("options", "is_known"),
     [
