@@ -24,6 +24,7 @@ import yaml
 from scipy.special import stdtrit
 
 from autotune.presets.load import load_preset
+from autotune.records.history import real_and_screens
 from autotune.records.probe import Probe
 from autotune.study.store import Study
 
@@ -116,7 +117,7 @@ def report(study: Study, wall_s: float) -> None:
     is_cured = preset.flags.get(FLAG) == CURE
     holds = f"{'holds' if is_cured else 'lacks'} the cure, with {len(preset.flags) - is_cured} idle flags"
     print(f"{study.folder.name}: {wall_s:.0f} s, {preset.verdict}; the preset {holds}")
-    copy, real = ([p for p in study.probes if (p.phase == "screen") == side] for side in (True, False))
+    real, copy = real_and_screens(study.probes)
     for name, probes in (("copy", copy), ("real job", real)):
         if probes:
             print(

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from autotune.evidence.history import is_timed
 from autotune.records.config import Config
+from autotune.records.history import real_and_screens
 from autotune.records.parts import HIDDEN_COMMUNICATION
 from autotune.records.probe import Probe
 
@@ -35,9 +36,7 @@ class CarryOver:
 
     def __init__(self, probes: Sequence[Probe], settled: Config | None = None) -> None:
         timed = [probe for probe in probes if is_timed(probe) and probe.phase != "confirm"]
-        self._real, self._copy = (
-            [p for p in timed if (p.phase == "screen") == side] for side in (False, True)
-        )
+        self._real, self._copy = real_and_screens(timed)
         self._settled = settled or {}
         numbered = {probe.number: probe for probe in self._real}
         self.twins = [(numbered[probe.twin], probe) for probe in self._copy if probe.twin in numbered]
@@ -84,13 +83,10 @@ class CarryOver:
         rivals = _ALIKE * is_alike / is_alike.sum(axis=1, keepdims=True) + (1 - _ALIKE) / len(names)
         expected = _SCALES[:, None, None] * copy
         variance = noise[:, None] ** 2 + (_SCATTER * expected) ** 2
-        fit = (1 + (real[:, None] - expected) ** 2 / (4 * variance)) ** -2.5 / np.sqrt(
-            variance
-        )  # Student's t
-        own, any_other = (
-            fit.diagonal(axis1=1, axis2=2),
-            np.average((fit * rivals).sum(axis=2), axis=0, weights=prior),
-        )
+        # This is the density of Student's t with four degrees of freedom, but for a constant.
+        fit = (1 + (real[:, None] - expected) ** 2 / (4 * variance)) ** -2.5 / np.sqrt(variance)
+        own = fit.diagonal(axis1=1, axis2=2)
+        any_other = np.average((fit * rivals).sum(axis=2), axis=0, weights=prior)
         logs = np.log(_STRAY + (1 - _STRAY) * own / any_other).sum(axis=1)
         return np.asarray(np.exp(logs.clip(-30, 30)) * prior / prior.sum())
 
@@ -110,15 +106,8 @@ class CarryOver:
             math.sqrt(np.sum(apart[1:] ** 2) / (np.sum(shares[0, 1:] ** 2) or 1) / 2), _LEAST_NOISE[0]
         )
         noise = np.r_[max(abs(apart[0]), _LEAST_NOISE[1]), of_parts * shares[0, 1:]]
-        return list(
-            zip(
-                names,
-                table[0] - table[1],
-                (table[2] - table[3]) * shares[0] / shares[1],
-                2 * noise,
-                strict=True,
-            )
-        )
+        seen, implied = table[0] - table[1], (table[2] - table[3]) * shares[0] / shares[1]
+        return list(zip(names, seen, implied, 2 * noise, strict=True))
 
     def _baselines(self, probe: Probe, peers: Sequence[Probe]) -> list[Probe]:
         """Return the baselines beside a launch, the fastest first."""

@@ -13,12 +13,16 @@ def counted(probes: Iterable[Probe]) -> list[Probe]:
     return [probe for probe in probes if probe.outcome not in BLAMELESS]
 
 
+def real_and_screens(probes: Sequence[Probe]) -> tuple[list[Probe], list[Probe]]:
+    """Return the probes of the real job, and those of its small copy."""
+    return [p for p in probes if p.phase != "screen"], [p for p in probes if p.phase == "screen"]
+
+
 def screening_cost(probes: Sequence[Probe]) -> float:
     """Return what the small copy's launches have cost, in launches of the real job. None costs over one."""
     timed = [p for p in probes if p.cost and p.phase != "confirm"]
     real_s, copy_s = (
-        median_low([p.duration_s for p in timed if (p.phase == "screen") == side] or [math.inf])
-        for side in (False, True)
+        median_low([p.duration_s for p in own] or [math.inf]) for own in real_and_screens(timed)
     )
     seconds = (
         copy_s if p.outcome == "running" else p.duration_s for p in counted(probes) if p.phase == "screen"

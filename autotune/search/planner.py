@@ -24,7 +24,7 @@ from autotune.evidence.failures import Failures
 from autotune.evidence.interval import LEAST_PAIRS
 from autotune.evidence.verdict import Conclusion
 from autotune.records.config import Config, Domain
-from autotune.records.history import counted, launches_spent
+from autotune.records.history import counted, launches_spent, real_and_screens
 from autotune.records.preset import Effect
 from autotune.records.probe import RULING_OUT, Probe
 from autotune.records.study import Calibration
@@ -76,7 +76,7 @@ class Planner:
         round: int = 0,
     ) -> "Planner":
         """Return the planner of some stored probes. Nothing else decides which of them count."""
-        real, screens = ([p for p in stored if (p.phase == "screen") == side] for side in (False, True))
+        real, screens = real_and_screens(stored)
         return Planner(domain, goal, admissible(real, calibration), round, screens=screens)
 
     @cached_property

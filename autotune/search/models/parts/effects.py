@@ -68,8 +68,8 @@ class Effects:
         pattern, direction = found = np.nonzero(odds)
         sizes = _SIZES * (np.tile(figures.shares, 2)[direction] / _USUAL_SHARE) ** 0.25
         advice = (grid.prior_mean @ patterns.weights / patterns.weights.sum(axis=0))[pattern]
-        leans = _LEANS + advice * (families[found] == Family.DECLARED)
         is_astray, is_declared = families[found] == Family.ASTRAY, families[found] == Family.DECLARED
+        leans = _LEANS + advice * is_declared
         first = np.full(len(odds), -1)
         first[pattern[is_declared]] = np.flatnonzero(is_declared)
         parents = np.where(is_astray, first[pattern], -1)
