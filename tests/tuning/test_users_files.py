@@ -195,9 +195,8 @@ def test_what_sigkill_leaves_is_not_among_the_users_files_and_goes_with_the_next
     monkeypatch.setenv("TMPDIR", str(tmp_path / "temp"))
     (tmp_path / "work/cfg.yaml").write_text("workers: 2\n")
     (tmp_path / "space.yaml").write_text("flags: {w: {file: cfg.yaml, key: workers, values: [2, 8]}}")
-    hang = (
-        f'[ $AUTOTUNE_PROBE != {int(command == "search")} ] || [ -n "$AGAIN" ] || {{ touch left; sleep 99; }}'
-    )
+    number, nap = int(command == "search"), f"99.{os.getpid()}"
+    hang = f'[ $AUTOTUNE_PROBE != {number} ] || [ -n "$AGAIN" ] || {{ touch left; sleep {nap}; }}'
     words = [
         command,
         *["--study", "../study", "--probes", "3"] * (command == "search"),
@@ -207,7 +206,9 @@ def test_what_sigkill_leaves_is_not_among_the_users_files_and_goes_with_the_next
     words += [*TIMED, *after(f"cat cfg.yaml; {hang}")]
     before = state_of(tmp_path / "work")
     tuner = start(tmp_path / "work", words)
-    wait_for(lambda: any("left" in names for _, _, names in os.walk(tmp_path / "temp")))
+    # The probe starts no process after this one, so none escapes the list and keeps its folder in use.
+    wait_for(lambda: any(p.info["cmdline"] == ["sleep", nap] for p in psutil.process_iter(["cmdline"])))
+    assert any("left" in names for _, _, names in os.walk(tmp_path / "temp"))
     family = [psutil.Process(tuner.pid), *psutil.Process(tuner.pid).children(recursive=True)]
     mark = family[-1].environ()["AUTOTUNE_SUPERVISOR"]
     watchdog = [p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [""])[-1] == mark]
