@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import median
 
+from autotune.evidence.interval import LEAST_PAIRS
 from autotune.measure.calibration import long_steps
 from autotune.records.history import baselines, counted, gpu_hours, launches_spent
 from autotune.records.probe import Probe
@@ -17,15 +19,27 @@ _FULL_PROBES = 8
 """What a confirmation on the real command is expected to take."""
 
 
-def probe_seconds(probes: Sequence[Probe], request: Request, plan: TimingPlan, full: bool) -> float:
-    """Return a cautious guess at the next probe's duration."""
+def next_seconds(durations: Sequence[float], confirming: int) -> float:
+    """Return a cautious guess at the next of some durations, once `confirming` launches have been made.
+
+    A confirmation that lacks its least pairs gets the likeliest guess, since caution would only waste it.
+    """
+    ranked = sorted(durations[-12:])
+    return median(ranked) if 0 < confirming < 2 * LEAST_PAIRS else 1.05 * ranked[3 * len(ranked) // 4]
+
+
+def probe_seconds(
+    probes: Sequence[Probe], request: Request, plan: TimingPlan, full: bool, confirming: int = 0
+) -> float:
+    """Return a guess at the duration of a probe that is not stopped early, as none of a confirmation is."""
     variant = "full" if full else "usual"
     good = [probe for probe in probes if probe.outcome == "ok" and request.variant(probe) == variant]
     if not good:
         return 0.0
-    first, later = good[0], good[1:][-12:]
+    first, *later = good
     if len(later) >= 2:
-        return 1.05 * sorted(probe.duration_s for probe in later)[3 * len(later) // 4]
+        whole = [p.duration_s + max(0, plan.steps - len(p.steps_s)) * p.real_step_s for p in later]
+        return next_seconds(whole, confirming)
     stepping_s = max(0.0, first.duration_s - (first.startup_s or 0))
     return first.duration_s - stepping_s * max(0.0, 1 - plan.steps / max(1, len(first.steps_s)))
 
@@ -95,9 +109,9 @@ class Balance:
         if setup.calibration is None:
             return self.launches_left(0)
         request, method, full_method = setup.request, setup.calibration.method, setup.calibration.full_method
-        probe_s = probe_seconds(probes, request, method, full=False)
-        confirm_s = probe_seconds(probes, request, full_method, full=True) if full_method else probe_s
         confirming = sum(probe.phase == "confirm" and probe.round == setup.round for probe in probes)
+        probe_s = probe_seconds(probes, request, method, full=False)
+        confirm_s = probe_seconds(probes, request, full_method or method, bool(full_method), confirming)
         first = baselines(probes, request, full=bool(full_method))[0]
         more_steps = long_steps(setup.calibration.confirming_method, first, request) - len(first.steps_s)
         first_s = first.duration_s + max(0, more_steps) * first.real_step_s
