@@ -174,7 +174,7 @@ def _steps_needed(seconds: list[float], period: int | None, trace: StepTimes, st
     if window is None:
         return len(seconds)
     startup_s, pace_s = trace.marks[0] - started_at, max(trace.pace_s, 1e-6)
-    free = max(1.0, startup_s / 4) / pace_s  # next to nothing beside the launch itself
+    free = max(1.0, startup_s / 8) / pace_s  # next to nothing beside the launch itself
     affordable = max(3.0, startup_s / 2) / pace_s
     if period:
         wanted = period * max(1, int(affordable / period)) + 2.0
