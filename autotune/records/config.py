@@ -58,6 +58,11 @@ class Dimension:
     is_screened: bool = True
     """False if its effect depends on depth or on free memory, so that the small copy cannot show it."""
 
+    @property
+    def is_ladder(self) -> bool:
+        """Whether every value has a rank, so that each is some steps above or below the baseline."""
+        return self.ordered and None not in self.values
+
 
 @dataclass(frozen=True)
 class Prior:

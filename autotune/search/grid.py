@@ -43,10 +43,12 @@ class Grid:
         self.offsets = self.sizes.cumsum() - self.sizes  # where each flag begins in a list of all values
         self.alternatives = int((self.sizes - 1).sum())  # the number of values besides the baseline's
         self.baseline = np.array([d.values.index(d.baseline) for d in self.dimensions], dtype=np.intp)
-        self.advised = np.zeros(self.sizes.sum())  # for each value, the number of priors that set it
-        for prior in domain.priors:
-            self.advised[self.nearest(prior.config) + self.offsets] += 1
-        self.advised[self.baseline + self.offsets] = 0
+        self.advice = self.changed_values(self.stack(self.nearest(prior.config) for prior in domain.priors))
+        self.advised = self.advice.sum(axis=0)  # for each value, the number of priors that set it
+        # For each value of a ladder, its steps above the baseline's.
+        ahead = np.arange(self.sizes.sum()) - np.repeat(self.offsets + self.baseline, self.sizes)
+        self.rungs = ahead * np.repeat([d.is_ladder for d in self.dimensions], self.sizes)
+        self.takes_memory = self.rungs * np.repeat([d.memory for d in self.dimensions], self.sizes) > 0
         # How far the priors may be relied on to name whatever helps, from 0 to 1.
         self.coverage = min(np.count_nonzero(self.advised) / max(_FULL_COVERAGE * self.alternatives, 1), 1.0)
         mentions = np.add.reduceat(self.advised, self.offsets).clip(max=2)

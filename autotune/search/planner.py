@@ -28,11 +28,11 @@ from autotune.records.history import counted, launches_spent, real_and_screens
 from autotune.records.preset import Effect
 from autotune.records.probe import RULING_OUT, Probe
 from autotune.records.study import Calibration
-from autotune.search import allocation, candidate, pairs, samplers
+from autotune.search import allocation, candidate, pairs, priors, samplers
 from autotune.search.goal import Goal, Launch
 from autotune.search.grid import Grid, Rows
 from autotune.search.models.base import Surrogate
-from autotune.search.screening import BEST_ON_COPY, Screening
+from autotune.search.screening import Screening
 
 # Our matrices are too small to gain from threads, which would spin beside a probe that is being timed.
 _THREADS = ThreadpoolController()
@@ -41,7 +41,6 @@ _LEAST_RACE = 4
 _MOST_FUTILE = 5
 _LAYOUT_SHARE = 0.3  # of the budget, where other flags follow
 _LEAST_LAYOUTS = 4
-_WORTH_RISKING = 0.4  # a prior that is less likely to run goes without the flags that take memory
 
 
 class Stage(Enum):
@@ -235,7 +234,7 @@ class Planner:
         racing = max(allocation.race_launches(total) - surrogate.races_less, 0)
         raced = len(counted(p for p in probes if p.phase in ("race", "simplify") and p.round == self.round))
         if spare > racing or len(surrogate.observed.tried) < 3:
-            if launch := self._prior(surrogate, total):
+            if launch := priors.next_launch(surrogate, probes, total):
                 return launch
             proposal = samplers.propose(self.goal.sampler, surrogate, self._rng(), spare, total)
             screened = self._screening.trusted_launches
@@ -253,18 +252,6 @@ class Planner:
 
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng([self.goal.seed % 2**64, len(self.probes) + len(self.screens)])
-
-    def _prior(self, surrogate: Surrogate, total: int) -> Launch | None:
-        grid = surrogate.grid
-        has_room = len(counted(probe for probe in self.probes if probe.phase == "prior")) <= total // 5
-        for prior in (prior for prior in grid.domain.priors if has_room or prior.name == BEST_ON_COPY):
-            row = grid.nearest(prior.config)
-            if surrogate.run_probability(row[None])[0] < _WORTH_RISKING:
-                row = np.where([dimension.memory for dimension in grid.dimensions], grid.baseline, row)
-            row = grid.repair(row, np.random.default_rng(0))
-            if row.tobytes() not in surrogate.observed.tried:
-                return Launch("prior", grid.decode(row), label=prior.name)
-        return None
 
     def _confirm_or_rule_out(self, slot: str, slots: int, left: int) -> Launch | None:
         tested = self.confirmation.tested

@@ -23,7 +23,7 @@ from autotune.search.models.choice import surrogate_for
 from autotune.search.models.gp.model import GpSurrogate
 from autotune.search.models.parts.model import PartsSurrogate, Screened
 
-BEST_ON_COPY = "the best on the small copy"
+_BEST_ON_COPY = "the best on the small copy"
 _LEAST_VALUES = 6  # with fewer to screen, the copy's own baseline would not be won back
 _LEAST_SPARE = 7  # nor with fewer launches to explore with
 _SHARE = 0.6  # of the exploring budget, if the copy could show every flag
@@ -31,6 +31,7 @@ _BESIDE_PRIORS = 0.3  # the cost at which that share falls to nothing, if priors
 _LAST_REAL = 3  # the launches of the real job that follow the screening, at least
 _MOST_WASTED = 0.6  # the launches of a misleading copy that are to be expected between two of the job
 _CARRIES = 0.8  # the share of effects that are on the job too, if the copy carries over
+_LEAST_LAUNCHES = 8  # with fewer, the copy shows less than the real launch that they cost
 _MOST_LAUNCHES = 48  # the surrogate fits no more
 
 
@@ -56,7 +57,7 @@ class Screening:
             screened = Screened(copy, self._carry_over.scale, _CARRIES * self._carry_over.trust)
             return surrogate_for(grid, probes, screened, thorough)
         if copy and (best := self._grid.decode(candidate.favourite(copy))):
-            grid = Grid(replace(grid.domain, priors=(Prior(BEST_ON_COPY, best), *grid.domain.priors)))
+            grid = Grid(replace(grid.domain, priors=(Prior(_BEST_ON_COPY, best), *grid.domain.priors)))
         return surrogate_for(grid, probes, thorough=thorough)
 
     def next_launch(self, slot: str, spare: int, min_gain: float, rng: np.random.Generator) -> Launch | None:
@@ -101,6 +102,8 @@ class Screening:
         share = _SHARE * np.average([d.is_screened for d in self._domain.dimensions], weights=values + 1e-9)
         share *= 1 - self._grid.coverage * cost / _BESIDE_PRIORS
         allowed = round(share * (spare + explored + math.ceil(spent)))
+        if allowed / cost < _LEAST_LAUNCHES:
+            return 0
         return max(min(int((allowed - spent) / cost), _MOST_LAUNCHES - len(self._screens)), 0)
 
     def _twin(self) -> Launch | None:

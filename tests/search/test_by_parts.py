@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from simulation_study import simulate
 
-from autotune.records.config import Dimension, Domain
+from autotune.records.config import Dimension, Domain, Prior
 from autotune.records.probe import Probe
 from autotune.search import observations
 from autotune.search.candidate import winner
@@ -137,6 +137,25 @@ def test_two_values_that_pay_only_together_are_kept_together():
     ]
     grid = Grid(DOMAIN)
     assert set(grid.decode(winner(surrogate_for(grid, probes, thorough=True), 0.005))) == {"gemm0", "gemm1"}
+
+
+@pytest.mark.parametrize("advised", [True, False])
+def test_one_launch_shows_a_pair_only_if_priors_set_its_values_together(advised):
+    pair = ["gemm0", "gemm1"]
+    recipes = [[*pair, "gemm2"], [*pair, "gemm3"], ["gemm2", "gemm3"]] if advised else []
+    domain = replace(DOMAIN, priors=tuple(Prior("recipe", dict.fromkeys(flags, "1")) for flags in recipes))
+    launches = [[], [], [*pair, "gemm2", "gemm3"], *([f"gemm{n}"] for n in range(4))]
+    probes = [
+        job_with({"gemm0": {"gemm": -0.02 * (len(flags) > 1)}}, seed=number)(
+            Probe(number, "explore", dict.fromkeys(flags, "1")), []
+        )
+        for number, flags in enumerate(launches)
+    ]
+    grid = Grid(domain)
+    (predicted,) = surrogate_for(grid, probes, thorough=True).predicted(
+        grid.nearest(dict.fromkeys(pair, "1"))[None]
+    )
+    assert (predicted < -0.015) == advised
 
 
 def test_a_search_that_has_nothing_left_to_learn_ends_before_its_budget():

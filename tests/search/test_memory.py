@@ -42,6 +42,26 @@ def test_two_values_that_each_fit_are_known_not_to_fit_together():
     assert both < 0.05 and with_graphs > 0.9
 
 
+def test_a_ladders_first_rung_foretells_the_next():
+    assert chances([({}, 50), ({"batch": "4"}, 68)], {"batch": "8"}) < 0.2
+    assert chances([({}, 66), ({"batch": "4"}, 68)], {"batch": "8"}) > 0.8
+
+
+def test_a_risky_recipe_waits_for_the_others_and_then_keeps_the_memory_that_fits():
+    priors = (Prior("bold", {"batch": "8", "other0": "1"}), Prior("modest", {"batch": "4", "other1": "1"}))
+
+    def job(probe, _):
+        peak = {"1": 45, "2": 55, "4": 70, "8": 99}[probe.flags.get("batch", "2")]
+        ran = replace(probe, outcome="ok", cost=1 + probe.number % 2 / 1000, gpu_memory_bytes=peak * GIB)
+        return ran if peak < 80 else replace(probe, outcome="oom")
+
+    study = simulate(replace(DOMAIN, priors=priors), job, 14)
+    assert [(probe.label, probe.flags) for probe in study.probes if probe.phase == "prior"] == [
+        ("modest", priors[1].config),
+        ("bold", {"batch": "4", "other0": "1"}),
+    ]
+
+
 def test_a_job_that_is_nearly_full_is_riskier_than_one_with_room():
     assert chances([({}, 74)], {"batch": "8"}) < 0.4 < 0.99 < chances([({}, 20)], {"batch": "8"})
 

@@ -7,15 +7,16 @@ Any other flag that takes memory has a ladder of values, and x_s says whether th
 rung s of one. u_j is how far flag j has climbed in all. Two flags take more together than apart, as a larger
 batch does with fewer recomputed layers, so v has a positive mean.
 
-The weights are normal. A launch that reports its peak measures the load, one that only runs shows it to be
-below 0, and one that runs out of memory shows it to be above. Those inequalities are folded in by matching
-moments (assumed density filtering).
+The weights are normal, and those of one ladder are alike, so its first rungs foretell the next. A launch that
+reports its peak measures the load, one that only runs shows it to be below 0, and one that runs out of memory
+shows it to be above. Those inequalities are folded in by matching moments (assumed density filtering).
 """
 
 import itertools
 import math
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import log_ndtr, ndtr
 
 from autotune.records.config import Dimension
@@ -23,8 +24,9 @@ from autotune.search.grid import Floats, Grid, Mask, Rows
 from autotune.search.observations import Observations
 
 _BASELINE = (-0.5, 0.4)  # the prior mean and deviation of the baseline's load,
-_LADDER = (0.12, 0.15)  # of what a flag's whole ladder adds,
+_LADDER = (0.12, 0.15)  # of what a flag's whole ladder adds, were its rungs independent,
 _TOGETHER = (0.03, 0.05)  # and of what two ladders add on top
+_RUNGS_ALIKE = 0.75  # the correlation of two rungs of one ladder
 _FORMULAS = ((0.0, 0.25), (1.0, 0.1), (0.0, 0.3))  # the same for their bias, their load and their activations
 _PLACE = (0.0, 0.03)
 _NOISE = 0.02  # what the other flags and fragmentation do to the load
@@ -50,16 +52,19 @@ class Memory:
         priors = [_BASELINE]
         if self._has_formulas:
             priors = [*_FORMULAS, *[_PLACE] * grid.predictions(grid.baseline[None]).places.shape[1]]
+        means, blocks = [mean for mean, _ in priors], [np.diag([deviation**2 for _, deviation in priors])]
         for index, (flag, ladder) in enumerate(ladders.items()):
             rungs = np.zeros((len(ladder), grid.sizes.sum()))
             rungs[:, grid.offsets[flag] : grid.offsets[flag] + grid.sizes[flag]] = ladder
             height = np.abs(ladder.sum(axis=0)).max()
             self._rungs = np.concatenate([self._rungs, rungs])
             self._climbs[index] = rungs.sum(axis=0) / height
-            priors += [(_LADDER[0] / height, _LADDER[1] / math.sqrt(height))] * len(ladder)
+            alike = _RUNGS_ALIKE * grid.dimensions[flag].is_ladder
+            means += [_LADDER[0] / height] * len(ladder)
+            blocks.append(_LADDER[1] ** 2 / height * ((1 - alike) * np.eye(len(ladder)) + alike))
         self._pairs = np.array(list(itertools.combinations(range(len(ladders)), 2)), np.intp).reshape(-1, 2)
-        self._mean, deviations = np.array(priors + [_TOGETHER] * len(self._pairs)).T
-        self._covariance = np.diag(deviations**2)
+        self._mean = np.array(means + [_TOGETHER[0]] * len(self._pairs))
+        self._covariance = block_diag(*blocks, _TOGETHER[1] ** 2 * np.eye(len(self._pairs)))
 
         features, loads = self._features(observed.judged), np.log(observed.peaks / self._capacity)
         is_measured = ~observed.failed & ~np.isnan(loads)
@@ -125,7 +130,7 @@ def _ladder(dimension: Dimension) -> Floats:
     A flag whose values have no order has a rung for each.
     """
     count, baseline = len(dimension.values), dimension.values.index(dimension.baseline)
-    if not dimension.ordered or None in dimension.values:
+    if not dimension.is_ladder:
         return np.asarray(np.delete(np.eye(count), baseline, axis=0) * dimension.memory)
     above = np.arange(count) > np.arange(count - 1)[:, None]
     return np.asarray((above.astype(float) - above[:, [baseline]]) * dimension.memory)

@@ -16,14 +16,15 @@ _PARTNERS = (3, 13)  # each draw is set against those that are so far on, which 
 _LEAST_NOISE = 0.0025  # knowing an effect better than this share of the step is worth little,
 _LARGE = 0.015  # and so is knowing how far it is beyond this
 _QUIET = 0.003  # the deviation of a quiet machine's step
-_HARM_DISCOUNT = 0.4
+_HARM_DISCOUNT = 0.7
 # The rest are in the units of information.
 _CHANGE_COST = 0.09  # for each flag that a launch changes,
 _UNTRIED_COST = 0.1  # more if the value has never run,
-_UNADVISED_COST = 0.4  # more still at first if there are priors and none sets it,
+_FAR_COST = 0.7  # more if it is then also an end of a long ladder, which is where a job fails,
+_UNADVISED_COST = 0.2  # more still at first if there are priors and none sets it,
 _CROWDING = 0.2  # and for each running launch that has it
 _LAUNCH_WORTH = 5.0  # what a failure loses
-_GREED = 30.0  # what the baseline's step is worth, so that values which seem to help get their evidence
+_GREED = 40.0  # what the baseline's step is worth, so that values which seem to help get their evidence
 _MOST_STAKE = 1.3  # the most that the gain in hand is worth, so that a launch may risk it to learn
 _UNCLAIMED = 400.0  # what the step is worth where a value has yet to run,
 _MOST_UNCLAIMED = 2.0  # up to this for one value
@@ -41,9 +42,10 @@ def propose(
     apart = np.concatenate([both - np.roll(both, shift, axis=2) for shift in _PARTNERS], axis=2)
     centre = patterns.present(observed.rows).mean(axis=0)
     losses = _GREED / max(1, _GREED * surrogate.best_gain / _MOST_STAKE) * belief.expected
-    costs = (
-        _CHANGE_COST + _UNTRIED_COST * ~ran + _CROWDING * grid.changed_values(observed.pending).sum(axis=0)
-    )
+    is_end = np.isin(np.arange(len(ran)), [grid.offsets, grid.offsets + grid.sizes - 1])
+    is_far = is_end & (np.abs(grid.rungs) > 2)
+    costs = _CHANGE_COST + (_UNTRIED_COST + _FAR_COST * is_far) * ~ran
+    costs += _CROWDING * grid.changed_values(observed.pending).sum(axis=0)
     costs += _UNADVISED_COST * grid.coverage * surrogate.reluctance
     # A preset holds only what has run, so a value or a pair that seems to help is worth its first launch.
     has_run, alone = grid.changed_values(observed.rows).any(axis=0), patterns.alone @ belief.expected

@@ -20,6 +20,7 @@ _SIZES, _SIZE_SHARES, _LEANS, _LAGS, _CARRIED = np.array(
     ]
 )[..., None]
 _USUAL_SHARE = 0.15  # those sizes are for a part that is this share of the step
+_MEMORY_LEAN = -0.8  # is added to those means for a step towards more memory
 _ASTRAY = 0.2  # the share of effects that are not on a part that the flag declares
 _HIDDEN = 0.05  # the odds of an effect that the step does not wait for, over those of one that it does
 _LINK = 0.1  # the odds that the step does not follow a part in full
@@ -67,15 +68,14 @@ class Effects:
         families = np.c_[families, np.full((len(odds), len(parts)), Family.HIDDEN)]
         pattern, direction = found = np.nonzero(odds)
         sizes = _SIZES * (np.tile(figures.shares, 2)[direction] / _USUAL_SHARE) ** 0.25
-        advice = (grid.prior_mean @ patterns.weights / patterns.weights.sum(axis=0))[pattern]
-        is_astray, is_declared = families[found] == Family.ASTRAY, families[found] == Family.DECLARED
-        leans = _LEANS + advice * is_declared
-        first = np.full(len(odds), -1)
-        first[pattern[is_declared]] = np.flatnonzero(is_declared)
-        parents = np.where(is_astray, first[pattern], -1)
+        by_value = np.where(grid.takes_memory, _MEMORY_LEAN, grid.prior_mean)
+        advice = (by_value @ patterns.weights / patterns.weights.sum(axis=0))[pattern]
+        leans = _LEANS + advice * (families[found] == Family.DECLARED)
+        # A value that shortens one part often lengthens another.
+        siblings = np.where(np.isin(families[found], [Family.DECLARED, Family.ASTRAY]), pattern, -1)
         odds = _SIZE_SHARES * patterns.odds[pattern] * odds[found]
         return Effects(
-            patterns, pattern, direction, EffectPrior(odds, leans * sizes, sizes, parents, families[found])
+            patterns, pattern, direction, EffectPrior(odds, leans * sizes, sizes, siblings, families[found])
         )
 
     def beside_copy(self, copy: "Effects", draws: Floats, trust: float) -> "Effects":

@@ -75,7 +75,7 @@ class Figures:
         usual = np.repeat([luck, of_part, _TIMER_NOISE, _MISFIT], counts) ** 2
         if len(repeats := values[self._is_baseline & ~self._is_missing.any(axis=1)]) > 1:
             seen = (repeats[:, :-1] / repeats[:, -1:]).var(axis=0, ddof=1) / self.shares[:-1] ** 2
-            usual[1 + width : 2 * width] = np.maximum(seen, _TIMER_NOISE**2)
+            usual[1 + width : 2 * width] = np.maximum(seen, max(np.median(seen), _TIMER_NOISE**2))
         drift = _DRIFT**2 * np.exp(-np.abs(self._numbers[:, None] - self._numbers) / _DRIFT_PROBES)
         known = np.kron(drift, np.ones((width, width))) * np.outer(values, values)
         known += np.kron(0.1**2 * (self._slots[:, None] == self._slots), np.eye(width))

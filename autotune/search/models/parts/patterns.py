@@ -10,8 +10,10 @@ from autotune.search.grid import Floats, Grid, Mask, Rows
 _VALUE = 0.3  # the odds that one value has an effect of its own
 _ANY_VALUE = 0.04  # that all of a flag's values share one
 _SLOPE = 0.3  # that the effect of an ordered flag grows with its distance from the baseline
+_MEMORY_SLOPE = 5.0  # scales that towards more memory, which a flag seldom takes for nothing
 _PAIR = 0.003  # that either of two values of a part has one effect, and the same that it takes both
-_APART = 0.15  # scales the second for two values that declare no part in common
+_APART = 0.4  # scales the second for two values that declare no part in common,
+_TOGETHER = 6.0  # and for two that priors set only together; it divides for two that they set apart
 _MOST_PAIRS = 400
 _MOST_VALUES = 8  # a flag with more values has the odds of one with this many
 
@@ -27,7 +29,7 @@ class Patterns:
 
     @staticmethod
     def of(grid: Grid, launched: Rows) -> "Patterns":
-        """Return the patterns of single flags, and those of the pairs of values that have run together."""
+        """Return the patterns of single flags, and of the pairs that have run or are advised together."""
         weights, odds = map(np.array, zip(*_of_flags(grid), strict=True))
         flags, chosen = np.repeat(np.arange(len(grid.sizes)), grid.sizes), grid.changed_values(launched)
         parts = [set(dimension.acts_on) for dimension in grid.dimensions]
@@ -38,7 +40,10 @@ class Patterns:
                 np.ix_(flags, flags)
             ]
         )
-        seen = (chances * (chosen.T @ chosen)).ravel()
+        advised = grid.advised[:, None] + grid.advised
+        go_together = (advised > 0) & (2 * grid.advice.T @ grid.advice == advised)
+        needs = np.where(go_together, _TOGETHER, np.where(advised > 0, 1 / _TOGETHER, 1))
+        seen = (chances * needs.clip(min=1) * (chosen.T @ chosen + go_together)).ravel()
         pairs = np.argsort(-seen, kind="stable")[: min(_MOST_PAIRS, np.count_nonzero(seen))]
         one, other = np.divmod(pairs, len(flags))
         both, either = np.eye(len(flags))[[one, other]].sum(axis=0), are_alike[flags[one], flags[other]]
@@ -46,7 +51,7 @@ class Patterns:
             grid,
             np.concatenate([weights, both[either], both]).T,
             np.repeat([0.0, 1.0], [len(odds) + either.sum(), len(pairs)]),
-            np.concatenate([odds, chances[one, other][either], chances[one, other]]),
+            np.concatenate([odds, chances[one, other][either], (chances * needs)[one, other]]),
         )
 
     @property
@@ -91,4 +96,5 @@ def _of_flags(grid: Grid) -> Iterator[tuple[Floats, float]]:
             sides = [ranks[ranks > baseline], ranks[ranks < baseline][::-1]]
             for side in [ranks, ranks[::-1]] if baseline == unranked else sides:
                 if len(side) > 1:
-                    yield np.arange(1, len(side) + 1) / len(side) @ places[side], promise * _SLOPE
+                    slope = np.arange(1, len(side) + 1) / len(side) @ places[side]
+                    yield slope, promise * _SLOPE * (_MEMORY_SLOPE if slope @ grid.takes_memory else 1)

@@ -19,7 +19,7 @@ _SLOTS = (9, 18, 11, 2, 22)  # the most for each slab
 _ODDS_WEIGHT = 3.0  # the effects that it takes to outweigh the prior odds of their family
 _NOISE_WEIGHT = 1.0  # the launches that it takes to outweigh the usual size of a kind of noise
 _HEAT = (6.0, 2.0, 1.0)  # the first sweeps take the noise to be larger, so that large effects settle first
-_BESIDE_PARENT = 3.0
+_TRADE = np.array([0.008, 0.02, 0.06, 0, 0])[:, None]  # the odds that each slab gains from a sibling's saving
 _OFFERED = 0.05  # a sweep offers every column with these odds, and a sample of the rest
 
 
@@ -29,7 +29,7 @@ class EffectPrior(NamedTuple):
     odds: Floats  # (slabs, columns), as are the next two
     means: Floats
     deviations: Floats
-    parents: Rows  # a column that makes this one likelier if it is held, or -1
+    siblings: Rows  # a column is likelier if another with its number is negative; -1 is no number
     families: Rows  # the columns of one family learn together how far their odds were wrong
 
 
@@ -94,7 +94,7 @@ def draw(regression: Regression, chains: int, sweeps: int) -> tuple[Floats, Floa
         state = _Chains(columns, whitener @ values, np.searchsorted(offered, held)).swept(log_odds, rng)
         held = offered[state.held]
         np.add.at(drawn, (np.arange(chains)[:, None], held), state.draw(rng))
-        odds = _learnt_odds(prior, np.bincount(held.ravel(), minlength=empty + 1)[:empty] / chains)
+        odds = _learnt_odds(prior, drawn[:, :empty])
         inverse, pulls = whitener.T @ state.unexplained() @ whitener, state.residual() @ whitener
         variances = _learnt_noise(noise, variances, inverse, pulls)
         precision = np.einsum("ij,ij->j", design, inverse @ design)
@@ -188,13 +188,13 @@ def _turned(matrices: Floats) -> Floats:
     return matrices.swapaxes(1, 2)
 
 
-def _learnt_odds(prior: EffectPrior, found: Floats) -> Floats:
+def _learnt_odds(prior: EffectPrior, drawn: Floats) -> Floats:
+    found, saves = (drawn != 0).mean(axis=0), (drawn < 0).mean(axis=0) * (prior.siblings >= 0)
     chances = (prior.odds / (1 + prior.odds)).sum(axis=0)
     seen, expected = (np.bincount(prior.families, each) for each in (found, chances))
     by_family = ((_ODDS_WEIGHT + seen) / (_ODDS_WEIGHT + expected))[prior.families]
-    return np.asarray(
-        prior.odds * by_family * (1 + _BESIDE_PARENT * np.append(found, 0)[prior.parents].clip(max=1))
-    )
+    beside_saving = np.bincount(prior.siblings + 1, saves)[prior.siblings + 1] - saves
+    return np.asarray(prior.odds * by_family + _TRADE * beside_saving.clip(max=1))
 
 
 def _learnt_noise(noise: NoiseModel, variances: Floats, inverse: Floats, pulls: Floats) -> Floats:
