@@ -30,7 +30,7 @@ _HARMFUL = -0.001  # and one that saves less than this is harmful
 def ours(name: str, traits: Traits, seed: int, budget: Budget) -> dict[str, float]:
     job = TrainingJob(replace(traits, timer_noise=None) if name == "no-parts" else traits, seed)
     domain = replace(job.domain, has_copy=name == "autotune")
-    study = simulate(domain, job, budget.probes, seed=seed, seconds=budget.time_s)
+    study = simulate(domain, job, budget.probes, seed=seed, seconds=budget.time_s, longer_s=job.longer_s)
     flags, screens = study.conclusion.flags, sum(probe.phase == "screen" for probe in study.probes)
     confirmed = study.conclusion.verdict == "improved"
     return _row(job, flags, study.slot_s) | {
@@ -45,7 +45,7 @@ def rival(name: str, job: TrainingJob, seed: int, budget: Budget) -> dict[str, f
     clock = [0.0]
 
     def measure(config: Config) -> float | None:
-        steps = job.steps(config, clock[-1])
+        steps = job.steps(config, clock[-1], job.usual_steps)
         clock.append(clock[-1] + job.cluster.startup_s + sum(steps))
         return statistics.fmean(steps[5:]) if steps else None
 

@@ -37,6 +37,8 @@ class Traits:
     harmful_values: int = 0
     """Each costs 1 to 5%, and may be of a flag that has a helpful one too."""
     crashes: int = 0
+    cliff: bool = True
+    """Whether two flags can run the job out of memory. One has a fifth value, which always does."""
     experts: int = 3
     """Each is a prior with about half of the gains, some harm and some ballast."""
     astray: float = 0.0
@@ -81,10 +83,12 @@ KINDS = {
     "70b-untimed": Traits(cluster="noisy", timer_noise=None),
     "70b-unadvised": Traits(experts=0),
     "70b-unadvised-quick-start": Traits(experts=0, startup_ratio=6.4),
+    "70b-unadvised-faithful": Traits(experts=0, carry=1, deep=0),
     "70b-unadvised-half-carried": Traits(experts=0, carry=0.5),
     "70b-unadvised-misleading": Traits(experts=0, carry=0),
     "70b-unadvised-slow-start": Traits(experts=0, startup_ratio=1),
     "tangled": _TANGLED,
+    "tangled-no-cliff": replace(_TANGLED, cliff=False),
     "tangled-exact": replace(_TANGLED, astray=0, timer_noise=0.001),
     # No constant of the search was chosen on the kinds from here on.
     "factors": replace(_TANGLED, factors=True, sizes=(2, 3, 4), pairs=2, plain=2, timer_noise=0.015),
@@ -119,7 +123,7 @@ class Member:
         self._part = dict(zip(self._names, rng.choice(list(SHARES), traits.flags, p=_FLAGS_OF), strict=True))
         self._free = list(self._names)
         self._buffer, self._hungry = self._free.pop(), self._free.pop()
-        self._sizes |= {self._buffer: 5, self._hungry: 2}
+        self._sizes |= {self._buffer: 4 + traits.cliff, self._hungry: 2}
         self._gains = self._helpful()
         self.effects = self._gains + self._harmful()
         self._crashes = [self._value(self._free.pop()) for _ in range(traits.crashes)]
@@ -148,7 +152,8 @@ class Member:
 
     def peak(self, config: Config) -> float:
         """Return the share of the GPU's memory that the real job takes."""
-        return 0.7 + 0.07 * (int(config.get(self._buffer) or 0) + 2 * int(config.get(self._hungry) or 0))
+        steps = int(config.get(self._buffer) or 0) + 2 * int(config.get(self._hungry) or 0)
+        return 0.7 + 0.07 * steps * self.traits.cliff
 
     def crashes(self, config: Config) -> bool:
         return any(config.get(name) == str(level) for name, level in self._crashes)
@@ -188,7 +193,12 @@ class Member:
             self._part[other] = self._part[one] if rng.random() < 0.75 else self._part[other]
         either, *pairs = ({name: {self._value(name)[1]: 1.0} for name in group} for group in groups)
         plain = [{name: {self._value(name)[1]: 1.0}} for name in (free.pop() for _ in range(traits.plain))]
-        needs = [either, {self._buffer: {level: level / 3 for level in range(5)}}, *plain, *pairs]
+        needs = [
+            either,
+            {self._buffer: {level: level / 3 for level in range(4 + traits.cliff)}},
+            *plain,
+            *pairs,
+        ]
         savings = rng.dirichlet([3] * len(needs)) * rng.uniform(*traits.gain)
         return [
             Effect(need, {self._part[next(iter(need))]: -saving}, need is either)

@@ -9,15 +9,16 @@ from simulation_family import GPU_BYTES, Member, Traits
 
 from autotune.evidence.noise import launch_noise
 from autotune.evidence.steps import early_stop, steady
+from autotune.hook.profiling import MOST_STEPS
 from autotune.records.config import Config
-from autotune.records.probe import Probe
+from autotune.records.probe import Outcome, Probe
 
-STEPS = 60
+_LONG_STEPS = 196  # of the confirmation's first pair, whose launches each take a tenth of an hour
 _COPY_STEP = 0.08  # of the real step, for 4 of 80 layers with the embedding and the loss
 _COPY_NOISE = 1.5  # times the real job's, since its short steps average less
 _WARMUP = (4.0, 1.5, 1.1)
 _DRIFT_PERIOD_S = 4 * 3600
-_PROFILED_STEPS = 3
+_PROFILED_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ class TrainingJob(Member):
         self._phase = self._luck.uniform(0, 2 * math.pi)
         self._slot_levels = self._luck.uniform(0, slot_spread, 64)
 
-    def steps(self, config: Config, now_s: float, slot: int = 0, on_copy: bool = False) -> list[float]:
+    def steps(
+        self, config: Config, now_s: float, count: int, slot: int = 0, on_copy: bool = False
+    ) -> list[float]:
         """Return those of one launch. There are none if it fails, which it does on the first."""
         timers, rng, cluster = self.timers(config, on_copy), self._luck, self.cluster
         if timers is None:
@@ -55,7 +58,7 @@ class TrainingJob(Member):
         drift = cluster.drift * math.sin(self._phase + 2 * math.pi * now_s / _DRIFT_PERIOD_S)
         slowed = rng.uniform(0.1, 0.4) if rng.random() < cluster.slow_launches else 0
         luck = math.exp(drift + slowed + self._slot_levels[slot] + rng.normal(0, wider * cluster.noise))
-        steps = step_s * self.step(timers) * luck * rng.lognormal(0, wider * cluster.step_noise, STEPS)
+        steps = step_s * self.step(timers) * luck * rng.lognormal(0, wider * cluster.step_noise, count)
         steps[: len(_WARMUP)] *= _WARMUP
         return steps.tolist()
 
@@ -71,33 +74,59 @@ class TrainingJob(Member):
         return {part: step_s * s / sum(read.values()) for part, s in read.items()}
 
     def __call__(self, probe: Probe, earlier: Sequence[Probe]) -> Probe:
-        """Return one of our probes, which the real rules may stop early."""
+        """Return one of our probes, which has as many steps as the real rules would give it."""
         on_copy = probe.phase == "screen"
-        steps = self.steps(probe.flags, probe.started_at, int(probe.slot.removeprefix("slot")), on_copy)
-        startup_s = self.cluster.startup_s * self._luck.uniform(0.9, 1.1)
-        startup_s /= self.traits.startup_ratio if on_copy else 1
+        peers = [p for p in earlier if (p.phase == "screen") == on_copy]
+        startup_s = self.cluster.startup_s / (self.traits.startup_ratio if on_copy else 1)
+        length = _length(probe, peers, startup_s / (_COPY_STEP if on_copy else 1))
+        slot = int(probe.slot.removeprefix("slot"))
+        steps = self.steps(probe.flags, probe.started_at, length, slot, on_copy)
+        startup_s *= self._luck.uniform(0.9, 1.1)
         if not steps:
             return replace(
                 probe, outcome="crashed" if self.crashes(probe.flags) else "oom", duration_s=startup_s
             )
-        peers = [p for p in earlier if (p.phase == "screen") == on_copy]
-        baselines = [p.cost for p in peers if p.cost and not p.flags and p.slot == probe.slot]
-        reference = float(np.median(baselines)) if baselines and probe.flags else None
-        noise = launch_noise(peers)
-        for count in range(6, STEPS + 1, 6):
-            window = steady(steps[:count])
-            stop = early_stop(window, reference_s=reference, noise=noise, period=None)
-            if stop == "enough" and count < STEPS / 2:  # the guards on loss and memory need that many
-                continue
-            if stop and probe.phase != "confirm":
-                break
-        outcome = "pruned" if stop == "slower" and probe.phase != "confirm" else "ok"
-        duration_s = startup_s + sum(steps[:count])
+        is_timed = self.traits.timer_noise is not None and probe.phase != "confirm"
+        is_profiled = is_timed and not self.traits.printed
+        # A profile comes after the last step, and is not given up to save less time than a start takes.
+        may_stop = probe.flags and probe.phase != "confirm" and not is_profiled
+        count, outcome = _stopped(probe, peers, steps) if may_stop else (length, "ok")
+        step_s = steady(steps[:count]).mean
+        duration_s = startup_s + sum(steps[:count]) + _PROFILED_STEPS * step_s * is_profiled
         if not (self.traits.printed or on_copy):
             probe = replace(probe, gpu_memory_bytes=int(GPU_BYTES * self.peak(probe.flags)))
-        if self.traits.timer_noise is not None and probe.phase != "confirm":
-            probe = replace(probe, parts=self.parts(probe.flags, window.mean, on_copy))
-            duration_s += (1 + _PROFILED_STEPS) * window.mean * (not self.traits.printed)
-        return replace(
-            probe, outcome=outcome, cost=window.mean, step_time_s=window.mean, duration_s=duration_s
-        )
+        if is_timed:
+            probe = replace(probe, parts=self.parts(probe.flags, step_s, on_copy))
+        return replace(probe, outcome=outcome, cost=step_s, step_time_s=step_s, duration_s=duration_s)
+
+    @property
+    def usual_steps(self) -> int:
+        return _usual_steps(self.cluster.startup_s)
+
+    @property
+    def longer_s(self) -> float:
+        """What each launch of the confirmation's long pair takes beyond a usual one."""
+        return _LONG_STEPS - self.usual_steps
+
+
+def _usual_steps(steps_a_start: float) -> int:
+    return len(_WARMUP) + max(math.ceil(steps_a_start / 8), 20)
+
+
+def _length(probe: Probe, peers: Sequence[Probe], steps_a_start: float) -> int:
+    """Return the steps of a launch, given how many take as long as its start."""
+    first = min(math.ceil(steps_a_start), MOST_STEPS)
+    if probe.phase == "confirm" and probe.pair == 0:
+        return _LONG_STEPS
+    return min(_usual_steps(steps_a_start), first) if peers else first
+
+
+def _stopped(probe: Probe, peers: Sequence[Probe], steps: list[float]) -> tuple[int, Outcome]:
+    """Return the steps after which a launch is stopped, and its outcome."""
+    baselines = [p.cost for p in peers if p.cost and not p.flags and p.slot == probe.slot]
+    reference, noise = float(np.median(baselines)) if baselines else None, launch_noise(peers)
+    for count in range(6, len(steps), 6):
+        stop = early_stop(steady(steps[:count]), reference_s=reference, noise=noise, period=None)
+        if stop == "slower" or (stop and count >= len(steps) / 2):  # the guards on loss and memory need half
+            return count, "pruned" if stop == "slower" else "ok"
+    return len(steps), "ok"

@@ -1,7 +1,6 @@
 """Runs the real planner on a simulated clock, against a function that stands in for the job."""
 
 import heapq
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +12,7 @@ from autotune.records.probe import Probe
 from autotune.records.study import Budget
 from autotune.search.goal import Goal, Launch
 from autotune.search.planner import Planner
-from autotune.tuning.budget import Balance
+from autotune.tuning.budget import Balance, next_seconds
 
 Job = Callable[[Probe, Sequence[Probe]], Probe]
 """Given a probe that starts and those before it, returns it with its outcome, cost and duration."""
@@ -55,7 +54,9 @@ def simulate(
     round: int = 0,
     sampler: str | BaseSampler | None = None,
     seconds: float | None = None,
+    longer_s: float = 0.0,
 ) -> Simulated:
+    """Return a whole study. The confirmation's first two launches each take `longer_s` more than others."""
     goal = Goal("verify" if candidate else "search", candidate or {}, seed, sampler=sampler)
     probes = list(resume)
     running: list[tuple[float, int, Probe]] = []
@@ -63,10 +64,14 @@ def simulate(
     while True:
         busy = {probe.slot for _, _, probe in running}
         for slot in (name for index in range(slots) if (name := f"slot{index}") not in busy):
-            if durations := [p.duration_s for p in probes if p.outcome == "ok" and p.phase != "screen"]:
+            if good := [p for p in probes if p.outcome == "ok" and p.phase != "screen"]:
+                durations = [p.duration_s for p in good[1:] if p.pair != 0] or [good[0].duration_s - longer_s]
                 elapsed = [now - probe.started_at for _, _, probe in running]
                 balance = Balance(Budget(budget, seconds), probes, now, elapsed, slots, 0)
-                left = balance.launches_left(1.05 * statistics.median(durations))
+                confirming = sum(p.phase == "confirm" and p.round == round for p in probes)
+                left = balance.launches_left(
+                    next_seconds(durations, confirming), max(2 - confirming, 0) * longer_s
+                )
                 step = Planner.of(domain, goal, probes, round=round).next_launch(slot, slots, left)
             else:  # as in a real study, one baseline runs alone to show what the job is
                 step = None if running else Launch("baseline", {})
