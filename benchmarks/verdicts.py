@@ -1,9 +1,11 @@
 """Counts wrong verdicts in simulated studies whose truth is known, for each kind of noise and each budget.
 
     python benchmarks/verdicts.py [--seeds 400] [--first-seed 0] [--idle 0] [--noises normal drift]
+        [--copy]
 
 The job has one flag that gains nothing or truly gains, beside `--idle` flags that do nothing. Prints one JSON
-line for each noise and budget, and a last line for a precise job.
+line for each noise and budget, and a last line for a precise job. With `--copy` the job has timers and a
+small copy, on which the flag always gains 10%. That takes five idle flags or more.
 """
 
 import argparse
@@ -23,6 +25,7 @@ FLAG = "A"
 GAINS = (0.015, 0.03, 0.05, 0.2)  # the seeds take turns; the least is three times the default --min-gain
 DEVIATIONS = (0.0015, 0.005, 0.01, 0.02, 0.005)  # of the normal noise that every kind has
 CRASH_RATE = 0.1
+COPY_GAIN = 0.1
 
 Disturbance = Callable[[random.Random, int, float, float], float]
 """Given a launch's generator and number, the deviation and the study's own draw, returns added log cost."""
@@ -59,12 +62,32 @@ def job_of(noise: str, gain: float, deviation: float, seed: int) -> Job:
     return job
 
 
-def study(noise: str, gain: float, deviation: float, budget: int, seed: int, idle: int) -> Simulated | None:
+def with_copy(domain: Domain, job: Job, copy: Job, gain: float) -> tuple[Domain, Job]:
+    """Return the job with a copy that costs a fifth as much. Every flag declares the one timed part."""
+
+    def launch(probe: Probe, earlier: Sequence[Probe]) -> Probe:
+        own, own_gain, seconds = (copy, COPY_GAIN, 0.2) if probe.phase == "screen" else (job, gain, 1.0)
+        probe = replace(own(probe, earlier), duration_s=seconds)
+        if not probe.cost or probe.phase == "confirm":
+            return probe
+        rest = probe.cost * (1 + own_gain * (FLAG in probe.flags)) / 2
+        return replace(probe, step_time_s=probe.cost, parts={"gemm": probe.cost - rest})
+
+    dimensions = tuple(replace(dimension, acts_on=("gemm",)) for dimension in domain.dimensions)
+    return replace(domain, dimensions=dimensions, has_copy=True), launch
+
+
+def study(
+    noise: str, gain: float, deviation: float, budget: int, seed: int, idle: int, copy: bool = False
+) -> Simulated | None:
     """Return the study, or None if its first baseline crashed twice, which stops it with no verdict."""
     job = job_of(noise, gain, deviation, seed)
     if all(job(Probe(number, "baseline", {}), []).outcome == "crashed" for number in range(2)):
         return None
-    return simulate(domain_of(idle), job, budget, seed=seed)
+    domain = domain_of(idle)
+    if copy:
+        domain, job = with_copy(domain, job, job_of(noise, COPY_GAIN, deviation, seed), gain)
+    return simulate(domain, job, budget, seed=seed)
 
 
 def judged(simulated: Simulated | None, gain: float) -> dict[str, float]:
@@ -98,6 +121,7 @@ def main() -> None:
     parser.add_argument("--probes", nargs="+", type=int, default=[12, 20, 40])
     parser.add_argument("--gains", nargs="+", type=float, default=GAINS)
     parser.add_argument("--idle", type=int, default=0)
+    parser.add_argument("--copy", action="store_true")
     parser.add_argument("--seeds", type=int, default=400)
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
@@ -108,7 +132,7 @@ def main() -> None:
             deviation = DEVIATIONS[seed % len(DEVIATIONS)]
             for gain in (0.0, options.gains[seed % len(options.gains)]):
                 for budget in options.probes:  # innermost, so that the budgets share their cached chains
-                    simulated = study(noise, gain, deviation, budget, seed, options.idle)
+                    simulated = study(noise, gain, deviation, budget, seed, options.idle, options.copy)
                     rows[budget].append(judged(simulated, gain))
         for budget, cell in rows.items():
             print(json.dumps({"noise": noise, "budget": budget} | summary(cell)), flush=True)
