@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from simulation_family import GPU_BYTES, Member, Traits
 
+from autotune.evidence.carry_over import MOST_COST
 from autotune.evidence.noise import launch_noise
 from autotune.evidence.steps import early_stop, steady
 from autotune.hook.profiling import MOST_STEPS
@@ -82,6 +83,9 @@ class TrainingJob(Member):
         slot = int(probe.slot.removeprefix("slot"))
         steps = self.steps(probe.flags, probe.started_at, length, slot, on_copy)
         startup_s *= self._luck.uniform(0.9, 1.1)
+        most_s = MOST_COST * (self.cluster.startup_s + self.usual_steps)
+        if on_copy and not peers and startup_s > most_s:
+            return replace(probe, outcome="timeout", duration_s=most_s)
         if not steps:
             return replace(
                 probe, outcome="crashed" if self.crashes(probe.flags) else "oom", duration_s=startup_s

@@ -171,6 +171,10 @@ def _timed_out(case: Case) -> Ruling | None:
         return None
     if failure and failure.outcome != "crashed":  # one rank failed, and the rest waited for it
         return Ruling(failure.outcome, str(failure))
+    if run.is_late:
+        return Ruling(
+            "timeout", f"no step in {run.most_startup_s:.0f} s, so it is not twice as cheap as the job"
+        )
     return Ruling("timeout", f"stopped after {run.elapsed_s:.0f} s and {run.count} steps")
 
 

@@ -44,6 +44,8 @@ class RunningProbe:
     noise: float | None = None
     calibration_s: float = math.inf
     """What the budget can spare for a calibration."""
+    most_startup_s: float = math.inf
+    """A small copy that takes longer to make its first step would save too little."""
     profiled_steps: int = 0
     """The steps that the hook is to profile after the timed ones."""
     elapsed_s: float = 0.0
@@ -66,6 +68,12 @@ class RunningProbe:
     def is_silent(self) -> bool:
         """Whether a calibration has so far shown no step."""
         return self.plan is None and self.readings.started_at is not None and not self.count
+
+    @property
+    def is_late(self) -> bool:
+        """Whether it is still starting up after `most_startup_s`."""
+        waited_s = self.elapsed_s - (self._running_since or self.elapsed_s)
+        return self._counted_at is None and waited_s > self.most_startup_s
 
     def unapplied(self) -> dict[str, str]:
         return soundness.unapplied(self.probe.flags, self.settings, self.readings, self.flags)
@@ -107,7 +115,7 @@ class RunningProbe:
             if self.unapplied():
                 return "unsound"
         hung = waited_s > self._patience_s and self.request.timeout_s is None
-        return "timeout" if hung or now - self._running_since > self.timeout_s else None
+        return "timeout" if hung or self.is_late or now - self._running_since > self.timeout_s else None
 
     def _after_step(self, source: str, started_at: float) -> Stop | None:
         trace = step_times(self.readings, self.plan) if self.plan else self.readings.trace(source)

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 
+from autotune.evidence.carry_over import MOST_COST
 from autotune.evidence.noise import launch_noise
 from autotune.flags.config_fields import names_to_read
 from autotune.flags.space import Space
@@ -26,6 +27,7 @@ from autotune.study.store import Study
 from autotune.tuning.small_copy import as_judged, beside
 
 _FIRST_TIMEOUT_S = 3600.0
+_LEAST_STARTUP_S = 60.0  # which a copy gets however short the job is, since a busy machine can take so long
 _COMPILING_S = 900.0
 _COMPILES = re.compile(r"torch.compile|compile.enable|torchtitan.compile|compile.mode|(?i:max.autotune)")
 """Finds the settings with which a launch compiles what the baseline does not."""
@@ -74,7 +76,8 @@ def plan_run(
         if setup.space and not calibration and "step-time" in request.goal.made_of and not is_split:
             run.profiled_steps = _PROFILED_IN_CALIBRATION
         # A copy that takes more than half of the job's time is of no use, so even its first launch does not.
-        run.calibration_s = min((_usual_s(peer, real_steps) / 2 for peer in real), default=math.inf)
+        run.calibration_s = min((MOST_COST * _usual_s(p, real_steps) for p in real), default=math.inf)
+        run.most_startup_s = max(_LEAST_STARTUP_S, run.calibration_s)
         return run
     confirming = [p for p in probes if p.phase == "confirm" and p.round == probe.round]
     failed = max((p.number for p in confirming if p.flags and p.outcome not in ("ok", "running")), default=-1)

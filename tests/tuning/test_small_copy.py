@@ -14,6 +14,7 @@ from autotune.flags.bind import bind
 from autotune.flags.load import load_space, restore_space, space_differences
 from autotune.records.history import speedup
 from autotune.study.store import Study
+from autotune.tuning import probe_spec
 from autotune.tuning import session as sessions
 from autotune.tuning.session import Session
 
@@ -81,6 +82,14 @@ def test_a_copy_that_fails_ends_only_the_screening(launch, said, monkeypatch, pl
     monkeypatch.setattr(Session, "planner", planner_of([COPY]))
     said("resume", "study", "--probes", 30)
     assert len(Study.open("study").probes) == 3
+
+
+def test_a_copy_that_is_slow_to_start_is_stopped_at_half_of_the_jobs_time(launch, monkeypatch):
+    monkeypatch.setattr(probe_spec, "_usual_s", lambda *_: 6.0)
+    monkeypatch.setattr(probe_spec, "_LEAST_STARTUP_S", 1.0)
+    study = launch([COPY, A1, REAL], hang={"--small": True})
+    assert [(p.phase, p.outcome) for p in study.probes[1:]] == [("screen", "timeout"), ("explore", "ok")]
+    assert "no step in 3 s, so it is not twice as cheap as the job" in study.setup.no_copy
 
 
 def test_crashes_on_the_copy_do_not_cast_doubt_on_the_job_and_a_resumed_study_keeps_its_copy(
