@@ -139,14 +139,14 @@ def test_two_values_that_pay_only_together_are_kept_together():
     assert set(grid.decode(winner(surrogate_for(grid, probes, thorough=True), 0.005))) == {"gemm0", "gemm1"}
 
 
-@pytest.mark.parametrize("advised", [True, False])
-def test_one_launch_shows_a_pair_only_if_priors_set_its_values_together(advised):
+def predicted_for_a_pair(advised, part):
+    """Returns the log cost of two values that save 2% of the step together, and have run together once."""
     pair = ["gemm0", "gemm1"]
     recipes = [[*pair, "gemm2"], [*pair, "gemm3"], ["gemm2", "gemm3"]] if advised else []
     domain = replace(DOMAIN, priors=tuple(Prior("recipe", dict.fromkeys(flags, "1")) for flags in recipes))
     launches = [[], [], [*pair, "gemm2", "gemm3"], *([f"gemm{n}"] for n in range(4))]
     probes = [
-        job_with({"gemm0": {"gemm": -0.02 * (len(flags) > 1)}}, seed=number)(
+        job_with({"gemm0": {part: -0.02 * (len(flags) > 1)}}, seed=number)(
             Probe(number, "explore", dict.fromkeys(flags, "1")), []
         )
         for number, flags in enumerate(launches)
@@ -155,7 +155,16 @@ def test_one_launch_shows_a_pair_only_if_priors_set_its_values_together(advised)
     (predicted,) = surrogate_for(grid, probes, thorough=True).predicted(
         grid.nearest(dict.fromkeys(pair, "1"))[None]
     )
-    assert (predicted < -0.015) == advised
+    return predicted
+
+
+@pytest.mark.parametrize("advised", [True, False])
+def test_one_launch_shows_a_pair_only_if_priors_set_its_values_together(advised):
+    assert (predicted_for_a_pair(advised, "gemm") < -0.015) == advised
+
+
+def test_a_pair_that_priors_set_gets_most_of_the_credit_on_a_part_that_it_does_not_declare():
+    assert predicted_for_a_pair(True, "attention") < -0.01
 
 
 def test_a_search_that_has_nothing_left_to_learn_ends_before_its_budget():

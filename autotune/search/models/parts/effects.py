@@ -22,6 +22,7 @@ _SIZES, _SIZE_SHARES, _LEANS, _LAGS, _CARRIED = np.array(
 _USUAL_SHARE = 0.15  # those sizes are for a part that is this share of the step
 _MEMORY_LEAN = -0.8  # is added to those means for a step towards more memory
 _ASTRAY = 0.2  # the share of effects that are not on a part that the flag declares
+_LIKELY_PAIR = 0.005  # with lower odds a pair has none of those, since there are too many pairs
 _HIDDEN = 0.05  # the odds of an effect that the step does not wait for, over those of one that it does
 _LINK = 0.1  # the odds that the step does not follow a part in full
 _SLOW = 0.03  # the odds that a launch is slow throughout,
@@ -60,7 +61,8 @@ class Effects:
         likely = patterns.flags @ declared
         is_single = patterns.flags.sum(axis=1, keepdims=True) == 1
         own = likely / likely.sum(axis=1, keepdims=True)
-        astray = is_single * ~likely * _ASTRAY / len(declared.T)
+        may_stray = is_single | (patterns.odds[:, None] > _LIKELY_PAIR)
+        astray = may_stray * ~likely * _ASTRAY / len(declared.T)
         odds = np.c_[
             own * (1 - astray.sum(axis=1, keepdims=True)) + astray, is_single * own[:, :-1] * _HIDDEN
         ]
@@ -70,9 +72,9 @@ class Effects:
         sizes = _SIZES * (np.tile(figures.shares, 2)[direction] / _USUAL_SHARE) ** 0.25
         by_value = np.where(grid.takes_memory, _MEMORY_LEAN, grid.prior_mean)
         advice = (by_value @ patterns.weights / patterns.weights.sum(axis=0))[pattern]
-        leans = _LEANS + advice * (families[found] == Family.DECLARED)
-        # A value that shortens one part often lengthens another.
-        siblings = np.where(np.isin(families[found], [Family.DECLARED, Family.ASTRAY]), pattern, -1)
+        is_own = np.isin(families[found], [Family.DECLARED, Family.ASTRAY])
+        leans = _LEANS + advice * is_own  # a recipe is as good advice where `acts_on` is wrong
+        siblings = np.where(is_own, pattern, -1)  # a value that shortens one part often lengthens another
         odds = _SIZE_SHARES * patterns.odds[pattern] * odds[found]
         return Effects(
             patterns, pattern, direction, EffectPrior(odds, leans * sizes, sizes, siblings, families[found])
