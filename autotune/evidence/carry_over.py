@@ -21,7 +21,8 @@ from autotune.records.probe import Probe
 
 MOST_COST = 0.5  # of a launch of the real job
 _PRIOR_TRUST = 0.6
-_LEAST_TRUST = 0.15
+_LEAST_TRUST = 1 / 3
+_MOST_PROOF = 10.0  # one launch multiplies the odds by no more, since two effects can be alike by chance
 _SCALES = 2.0 ** np.linspace(-3, 3, 13)  # an effect on the job may be any of these times that on the copy,
 _SCALE_SPREAD = 0.7  # with a log-normal prior of this deviation
 _SCATTER = 0.3  # of a change that carries over, as a share of it
@@ -59,7 +60,11 @@ class CarryOver:
     @property
     def trust(self) -> float:
         """The probability that the copy carries over."""
-        odds = _PRIOR_TRUST / (1 - _PRIOR_TRUST) * float(self._support.sum())
+        odds = (
+            _PRIOR_TRUST
+            / (1 - _PRIOR_TRUST)
+            * min(float(self._support.sum()), _MOST_PROOF ** len(self.twins))
+        )
         return odds / (1 + odds)
 
     @property

@@ -29,7 +29,7 @@ _LEAST_SPARE = 7  # nor with fewer launches to explore with
 _SHARE = 0.6  # of the exploring budget, if the copy could show every flag
 _BESIDE_PRIORS = 0.3  # the cost at which that share falls to nothing, if priors leave little else to find
 _LAST_REAL = 3  # the launches of the real job that follow the screening, at least
-_MOST_WASTED = 0.6  # the launches of a misleading copy that are to be expected between two of the job
+_MOST_WASTED = 0.5  # the launches of a misleading copy that are to be expected between two of the job
 _CARRIES = 0.8  # the share of effects that are on the job too, if the copy carries over
 _LEAST_LAUNCHES = 8  # with fewer, the copy shows less than the real launch that they cost
 _MOST_LAUNCHES = 48  # the surrogate fits no more
@@ -76,7 +76,7 @@ class Screening:
             return twin
         latest = max((probe.number for probe in self._real if probe.flags), default=-1)
         unchecked = sum(bool(p.flags) and p.twin is None and p.number > latest for p in screens)
-        if (unchecked + 1) * (1 - check.trust) > _MOST_WASTED:
+        if not check.twins or (unchecked + 1) * (1 - check.trust) > _MOST_WASTED:
             return None
         surrogate = self._of_copy()
         proposal = surrogate.propose(rng, left, left + len(screens))

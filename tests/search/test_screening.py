@@ -9,6 +9,7 @@ from simulation_study import simulate
 from autotune.evidence.carry_over import CarryOver
 from autotune.records.config import Dimension, Domain, Prior
 from autotune.records.history import launches_spent
+from autotune.records.probe import TWIN_OF, Probe
 from autotune.search.goal import Goal
 from autotune.search.planner import Planner
 
@@ -66,7 +67,15 @@ def test_a_flag_that_depends_on_depth_never_runs_on_the_copy(faithful):
 def test_the_agreement_is_learnt_from_launches_of_both(faithful):
     check = CarryOver(faithful.probes)
     assert check.twins and check.trust > 0.9
+    assert screens(faithful)[1].twin is not None, "the copy explores only once it has been checked"
     assert (check.cost, check.scale) == (0.2, pytest.approx(1, abs=0.25))
+
+
+def test_one_launch_of_both_does_not_prove_the_copy():
+    job, flags = job_with(HARMS | GAINS, HARMS | GAINS), dict.fromkeys(["gemm3", "attention4"], "1")
+    launches = [Probe(0, "baseline", {}), Probe(1, "screen", {}), Probe(2, "explore", flags)]
+    launches.append(Probe(3, "screen", flags, label=f"{TWIN_OF}2"))
+    assert 0.9 < CarryOver([job(probe, []) for probe in launches]).trust < 0.95
 
 
 def test_a_resumed_study_goes_on_alike(faithful):
