@@ -2,8 +2,9 @@
 
     python benchmarks/replay.py FOLDER [--tuners autotune tpe] [--probes 40 100] [--seeds 24]
 
-FOLDER holds `index.json` and a `NAME.csv.gz` for each table; docs/benchmarks.md describes them. Prints a JSON
-line for each regime, tuner and budget.
+FOLDER has a `NAME.csv.gz` for each table, with a column for each option and a last column `cost` that is
+empty for a failure. Its `index.json` maps each name to its `options`, each with its `kind` (`ordinal` or not)
+and `values`. Prints a JSON line for each regime, tuner and budget.
 """
 
 import argparse
